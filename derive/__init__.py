@@ -1,0 +1,1 @@
+"""Reading forward functions into equations, and differentiating them."""

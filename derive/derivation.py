@@ -1,0 +1,97 @@
+"""A model's backward pass, in the form to read and in the form to evaluate."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from showgrad.derive import build, lowering, readable, stable
+from showgrad.derive.errors import InputError
+from showgrad.derive.model import Model
+from showgrad.derive.nodes import Pointwise, Var
+from showgrad.derive.program import Equation, Program
+from showgrad.derive.signature import nearest
+from showgrad.derive.sizes import Expr
+from showgrad.derive.steps import Rewrite, Step
+from showgrad.derive.sweep import gradient_of, seeds_of
+
+
+class Derivation:
+    """The gradients of a model with respect to the inputs `wrt`; by default all that have one."""
+
+    def __init__(self, model: Model, wrt: Iterable[str] | None = None) -> None:
+        self.model = model
+        possible = [name for name, spec in model.specs.items() if spec.differentiable]
+        asked = possible if wrt is None else [wrt] if isinstance(wrt, str) else list(wrt)
+        for name in asked:
+            if name not in model.specs:
+                raise InputError(f"{model.name} has no input {name!r}{nearest(str(name), possible)}")
+            if name not in possible:
+                raise InputError(f"{name} is declared a mask, an index or a constant, so it has no gradient")
+        self.wrt: tuple[str, ...] = tuple(name for name in possible if name in asked)
+
+    @cached_property
+    def _stabilised(self) -> tuple[Program, tuple[Rewrite, ...]]:
+        return stable.stabilised(self.model.program)
+
+    @property
+    def forward(self) -> Program:
+        """The forward equations that are differentiated: the model's own, after `rewrites`."""
+        return self._stabilised[0]
+
+    @property
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        return self._stabilised[1]
+
+    @cached_property
+    def seeds(self) -> tuple[Var, ...]:
+        """The incoming gradient of each output, as inputs named `dout`, or `dout1`, `dout2` and so on."""
+        return seeds_of(self.forward)
+
+    @property
+    def scalar(self) -> bool:
+        """Whether the result is one number. It is then the loss itself, and `steps` take its seed as 1."""
+        return not self.model.returns_tuple and self.forward.outputs[0].shape == ()
+
+    @cached_property
+    def gradients(self) -> dict[str, Var]:
+        """The variable that holds each input's gradient, in `steps` and in `program`."""
+        return {var.name: gradient_of(var) for var in self.forward.inputs if var.name in self.wrt}
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """The backward equations to read, in an order in which they can be computed.
+
+        Where an output has no other use, its gradient is the seed and has no step.
+        """
+        return readable.steps(self.forward, self.model.specs, self.wrt, self.scalar)
+
+    @cached_property
+    def numbers(self) -> dict[Var, int]:
+        """The number that reports and generated comments give to each equation."""
+        targets = [each.target for each in self.forward.equations] + [each.target for each in self.steps]
+        return {target: number for number, target in enumerate(targets, 1)}
+
+    @cached_property
+    def printed(self) -> Program:
+        """The forward equations and `steps` as one program, with the inputs and outputs of `program`."""
+        return self._with_backward(Equation(step.target, step.value) for step in self.steps)
+
+    @cached_property
+    def program(self) -> Program:
+        """Both passes in the form to evaluate, lowered to the primitives that a back end prints.
+
+        Its inputs are the model's, then `seeds`. Its outputs are the model's, then `gradients`. A value or
+        gradient keeps the variable that it has in `printed`.
+        """
+        return lowering.lowered(self._with_backward(stable.backward(self.forward, self.wrt)))
+
+    def _with_backward(self, backward: Iterable[Equation]) -> Program:
+        forward = self.forward
+        return Program(
+            forward.inputs + self.seeds,
+            (*forward.equations, *backward),
+            (*forward.outputs, *self.gradients.values()),
+        )
+
+    def to_sympy(self, name: str) -> Expr:
+        """A pointwise model's derivative with respect to one input, in plain symbols named after the inputs."""
+        return readable.scalar_derivative(self, name)

@@ -1,0 +1,1 @@
+"""Evaluation of a function's syntax tree over symbolic tensors."""

@@ -1,0 +1,270 @@
+"""The scalar functions of pointwise nodes. A function is one definition; SymPy differentiates it.
+
+Truth values are the numbers 0 and 1, so that a condition is an ordinary operand. After `primitive`, an
+expression holds only sums, products, powers, numbers (`pi`, `oo` and `nan` too), symbols and `PRIMITIVES`.
+"""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, ClassVar
+
+import sympy
+
+from showgrad.derive.sizes import ONE, ZERO, Expr
+
+
+class Constant(sympy.Symbol):
+    """A number that the user gave a name, such as `eps=1e-5`. It prints by name and runs by value."""
+
+    __slots__ = ("value",)
+    value: Expr
+
+    def __new__(cls, name: str, value: Expr) -> Any:
+        made = sympy.Symbol.__xnew__(cls, name, real=True)
+        made.value = value
+        return made
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (*super()._hashable_content(), self.value)
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self.name, self.value), {}
+
+
+class Scalar(sympy.Function):
+    """A real function whose arguments SymPy leaves as they are."""
+
+    is_extended_real = True
+
+    @classmethod
+    def _should_evalf(cls, arg: Expr) -> int:
+        return -1
+
+
+class Truth(Scalar):
+    """1 where a condition holds, else 0. Its derivative is zero."""
+
+    is_real = True
+    holds: ClassVar[Callable[..., Any]]
+
+    @classmethod
+    def eval(cls, *args: Expr) -> Expr:
+        if all(each.is_comparable for each in args):
+            return ONE if cls.holds(*args) else ZERO
+        return None
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        return ZERO
+
+
+class Greater(Truth):
+    holds = staticmethod(operator.gt)
+
+
+class GreaterEqual(Truth):
+    holds = staticmethod(operator.ge)
+
+
+class Equal(Truth):
+    holds = staticmethod(operator.eq)
+
+
+class Not(Truth):
+    """1 where the argument is zero."""
+
+    holds = staticmethod(lambda a: a == 0)
+
+
+class And(Truth):
+    holds = staticmethod(lambda a, b: a != 0 and b != 0)
+
+
+class Or(Truth):
+    holds = staticmethod(lambda a, b: a != 0 or b != 0)
+
+
+class Where(Scalar):
+    """The second argument where the first is not zero, else the third. The other one has no effect."""
+
+    @classmethod
+    def eval(cls, condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+        if condition.is_comparable:
+            return chosen if condition != 0 else otherwise
+        if isinstance(condition, Not):
+            return cls(condition.args[0], otherwise, chosen)
+        return chosen if chosen == otherwise else None
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        condition, chosen, otherwise = self.args
+        return Where(condition, chosen.diff(symbol), otherwise.diff(symbol))
+
+
+class detach(Scalar):
+    """Its argument, with no gradient."""
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        return ZERO
+
+
+class Defined(Scalar):
+    """A function that keeps its name in print, and is differentiated through its definition."""
+
+    definition: ClassVar[Callable[..., Expr]]
+
+    def expanded(self) -> Expr:
+        return type(self).definition(*self.args)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        symbols, slope = _slope(type(self), len(self.args), argindex - 1)
+        return substitute(slope, dict(zip(symbols, self.args, strict=True)))
+
+    def _eval_evalf(self, prec: int) -> Expr:
+        return self.expanded()._eval_evalf(prec) if self.is_number else None
+
+
+@cache
+def _slope(function: type[Defined], count: int, position: int) -> tuple[tuple[Expr, ...], Expr]:
+    from showgrad.derive.exponentials import in_sigmoids
+
+    symbols = sympy.symbols(f"u:{count}", real=True)
+    return symbols, in_sigmoids(function.definition(*symbols).diff(symbols[position]))
+
+
+def defined(definition: Callable[..., Expr]) -> Any:
+    """Make a named scalar function from its definition."""
+    members = {"definition": staticmethod(definition), "__doc__": definition.__doc__, "__module__": __name__}
+    return type(Defined)(definition.__name__, (Defined,), members)
+
+
+@defined
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + sympy.exp(-x))
+
+
+@defined
+def softplus(x: Expr) -> Expr:
+    return sympy.log(1 + sympy.exp(x))
+
+
+@defined
+def log1p(x: Expr) -> Expr:
+    return sympy.log(1 + x)
+
+
+@defined
+def expm1(x: Expr) -> Expr:
+    return sympy.exp(x) - 1
+
+
+@defined
+def absolute(x: Expr) -> Expr:
+    return Where(Greater(x, 0), x, Where(Greater(0, x), -x, 0))
+
+
+@defined
+def sign(x: Expr) -> Expr:
+    return Where(Greater(x, 0), 1, Where(Greater(0, x), -1, 0))
+
+
+@defined
+def maximum(a: Expr, b: Expr) -> Expr:
+    return Where(Greater(a, b), a, Where(Greater(b, a), b, (a + b) / 2))
+
+
+@defined
+def minimum(a: Expr, b: Expr) -> Expr:
+    return Where(Greater(b, a), a, Where(Greater(a, b), b, (a + b) / 2))
+
+
+@defined
+def logaddexp(a: Expr, b: Expr) -> Expr:
+    return sympy.log(sympy.exp(a) + sympy.exp(b))
+
+
+@defined
+def relu(x: Expr) -> Expr:
+    return Where(Greater(x, 0), x, 0)
+
+
+@defined
+def leaky_relu(x: Expr, slope: Expr) -> Expr:
+    return Where(Greater(x, 0), x, slope * x)
+
+
+@defined
+def elu(x: Expr, alpha: Expr) -> Expr:
+    return Where(Greater(x, 0), x, alpha * expm1(x))
+
+
+@defined
+def silu(x: Expr) -> Expr:
+    return x * sigmoid(x)
+
+
+@defined
+def normal_cdf(x: Expr) -> Expr:
+    """Φ, the distribution function of the standard normal."""
+    return sympy.erfc(-x / sympy.sqrt(2)) / 2
+
+
+@defined
+def gelu(x: Expr) -> Expr:
+    return x * normal_cdf(x)
+
+
+@defined
+def clamp(x: Expr, low: Expr, high: Expr) -> Expr:
+    raised = x if low == -sympy.oo else Where(Greater(low, x), low, x)
+    return raised if high == sympy.oo else Where(Greater(raised, high), high, raised)
+
+
+PRIMITIVES: tuple[Any, ...] = (
+    *(sympy.exp, sympy.log, sympy.tanh, sympy.sinh, sympy.cosh, sympy.sin, sympy.cos, sympy.tan, sympy.atan),
+    *(sympy.erf, sympy.erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum),
+    *(Greater, GreaterEqual, Equal, Not, And, Or, Where),
+)
+"""What a back end must evaluate. All but `Where` and the truth values give NaN for NaN."""
+
+
+def rebuilt(expr: Expr, args: list[Expr]) -> Expr:
+    """`expr` with other arguments. A number times a sum stays a product: 0.1 a - 0.1 b rounds differently."""
+    if expr.is_Mul:
+        return times(*args)
+    return expr.func(*args)
+
+
+def times(*factors: Expr) -> Expr:
+    numbers = [each for factor in factors for each in sympy.Mul.make_args(factor) if each.is_Number]
+    others = [each for factor in factors for each in sympy.Mul.make_args(factor) if not each.is_Number]
+    number, rest = sympy.Mul(*numbers), sympy.Mul(*others)
+    if rest.is_Add and number.is_Rational and abs(number) not in (0, 1):
+        return sympy.Mul(number, rest, evaluate=False)
+    return number * rest
+
+
+def transform(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Apply `change` to every subexpression, innermost first."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(part: Expr) -> Expr:
+        if part not in done:
+            args = [visit(each) for each in part.args]
+            same = all(new is old for new, old in zip(args, part.args, strict=True))
+            done[part] = change(part if same else rebuilt(part, args))
+        return done[part]
+
+    return visit(expr)
+
+
+def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
+    """Replace whole subexpressions, all at once."""
+    if expr in values:
+        return values[expr]
+    args = [substitute(each, values) for each in expr.args]
+    return expr if all(new is old for new, old in zip(args, expr.args, strict=True)) else rebuilt(expr, args)
+
+
+def by_value(expr: Expr) -> Expr:
+    """`expr` with named constants replaced by their numbers."""
+    return substitute(expr, {each: each.value for each in expr.atoms(Constant)})

@@ -1,0 +1,1 @@
+"""Kernels, the oracle and verification."""
