@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from showgrad.derive import build, lowering, readable, stable
+from showgrad.derive import lowering, readable, stable
 from showgrad.derive.errors import InputError
 from showgrad.derive.model import Model
-from showgrad.derive.nodes import Pointwise, Var
+from showgrad.derive.nodes import Var
 from showgrad.derive.program import Equation, Program
 from showgrad.derive.signature import nearest
 from showgrad.derive.sizes import Expr

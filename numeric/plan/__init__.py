@@ -1,0 +1,1 @@
+"""The plan that all back ends print."""
