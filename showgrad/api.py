@@ -1,0 +1,136 @@
+"""The public functions. Each loads the machinery behind it only when it is called."""
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from showgrad.derive import derivation
+from showgrad.derive.errors import InputError
+from showgrad.derive.model import Model
+from showgrad.numeric.files import write_atomically
+from showgrad.numeric.functions import FUNCTIONS
+
+if TYPE_CHECKING:
+    from showgrad.numeric.kernel import Kernel
+    from showgrad.numeric.verification.verdict import Verdict
+
+REPORT_SUFFIXES = (".tex", ".pdf", ".html", ".md")
+
+
+class Derivation(derivation.Derivation):
+    """A model's backward pass. It prints as text, and displays as mathematics in a notebook."""
+
+    def latex(self) -> str:
+        """The forward and backward equations in LaTeX."""
+        from showgrad import reports
+
+        return reports.latex(self)
+
+    def __str__(self) -> str:
+        from showgrad import reports
+
+        return reports.text(self)
+
+    def __repr__(self) -> str:
+        return f"<derivation of {self.model.name} with respect to {', '.join(self.wrt) or 'nothing'}>"
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Mapping[str, Any]:
+        from showgrad import reports
+
+        return reports.notebook(self)
+
+
+def model(function: Callable[..., Any] | None = None, /, **shapes: str) -> Any:
+    """Declare the shape of each input of a forward function, as a decorator or by passing the function.
+
+    >>> import showgrad as sg
+    >>> @sg.model(x="B D", W="D H")
+    ... def layer(x, W):
+    ...     return sg.tanh(x @ W)
+    """
+    if function is None:
+        return lambda written: Model(written, shapes)
+    return Model(function, shapes)
+
+
+def formula(text: str, /, **shapes: str) -> Model:
+    """Read a forward pass from text, in which the functions of the language go by their bare names.
+
+    >>> formula("sum((X @ w - y)**2)", X="n d", w="d", y="n").name
+    'formula'
+    """
+    from showgrad.derive.reading.formula import formula as read
+
+    if not isinstance(text, str):
+        raise InputError(f"a formula must be text, not {type(text).__name__}")
+    return read(text, shapes, FUNCTIONS)
+
+
+def differentiate(model: Model | Derivation, wrt: Iterable[str] | None = None) -> Derivation:
+    """Derive the gradients with respect to the inputs `wrt`; by default all that have one."""
+    if isinstance(model, derivation.Derivation):
+        if wrt is None and isinstance(model, Derivation):
+            return model
+        return Derivation(model.model, model.wrt if wrt is None else wrt)
+    if not isinstance(model, Model):
+        hint = 'declare its shapes with sg.model(function, x="B D")'
+        if isinstance(model, str):
+            hint = "take one from sg.catalog, or read a formula with sg.formula"
+        raise InputError(f"expected a model, not {type(model).__name__}: {hint}")
+    return Derivation(model, wrt)
+
+
+def kernel(
+    model: Model | Derivation, backend: str = "compiled", wrt: Iterable[str] | None = None
+) -> "Kernel":
+    """Generate code for the value and the gradients, on the `compiled`, `numpy` or `torch` back end."""
+    from showgrad.numeric.kernel import Kernel
+
+    return Kernel(differentiate(model, wrt), backend)
+
+
+def verify(
+    model: Model | Derivation,
+    *,
+    backend: str | Iterable[str] | None = None,
+    dtype: Any = None,
+    device: Any = "cpu",
+    sizes: Mapping[str, int] | None = None,
+    seed: int = 0,
+    wrt: Iterable[str] | None = None,
+) -> "Verdict":
+    """Compare the derivation and its kernels with PyTorch, mpmath and SymPy.
+
+    By default every back end that runs on the device is tried, in float64 and float32. `sizes` fixes some
+    or all of the named sizes; the others vary from sample to sample.
+    """
+    from showgrad.numeric.verification.verify import verify as run
+
+    return run(differentiate(model, wrt), backend=backend, dtype=dtype, device=device, sizes=sizes, seed=seed)
+
+
+def report(
+    model: Model | Derivation,
+    path: str | PathLike[str],
+    *,
+    wrt: Iterable[str] | None = None,
+    verdict: "Verdict | bool" = True,
+    detail: str = "brief",
+    **style: Any,
+) -> Path:
+    """Write the derivation as `.tex`, `.pdf`, `.html` or `.md`, by the path's suffix.
+
+    The model is verified first, and the report ends with the verdict. Pass a `verdict` that you already
+    have to use that one, or False to leave it out.
+    """
+    from showgrad import reports
+
+    path, derived = Path(path).expanduser(), differentiate(model, wrt)
+    if (suffix := path.suffix.lower()) not in REPORT_SUFFIXES:
+        raise InputError(f"{path}: a report's name must end in one of {', '.join(REPORT_SUFFIXES)}")
+    found = verify(derived) if verdict is True else None if verdict is False else verdict
+    if found is not None and found.model != derived.model.name:
+        raise InputError(f"this verdict is about {found.model}, not {derived.model.name}")
+    write_atomically({path: reports.render(derived, suffix, verdict=found, detail=detail, **style)})
+    return path

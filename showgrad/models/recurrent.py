@@ -1,0 +1,92 @@
+"""Recurrent networks. Rows are examples, except in `rnn_linear`, which is written for one column."""
+
+from showgrad import sigmoid, stack, tanh
+from showgrad.models import entry
+from showgrad.numeric.eager import Array
+
+
+def _gates(letters: str) -> dict[str, str]:
+    """The shapes of each gate's input weights, state weights and bias."""
+    shapes = {"W_x": "D H", "W_h": "H H", "b_": "H"}
+    return {prefix + letter: shape for letter in letters for prefix, shape in shapes.items()}
+
+
+@entry(x="T B D", h="B H", **_gates("h"))
+def rnn(x: Array, h: Array, W_xh: Array, W_hh: Array, b_h: Array) -> Array:
+    """The plain recurrent network, with a tanh activation."""
+    hs = []
+    for x_t in x:
+        h = tanh(x_t @ W_xh + h @ W_hh + b_h)
+        hs.append(h)
+    return stack(hs)
+
+
+@entry(x="T D", h="H", W_hx="H D", W_hh="H H", W_qh="Q H")
+def rnn_linear(x: Array, h: Array, W_hx: Array, W_hh: Array, W_qh: Array) -> Array:
+    """A recurrent network on column vectors, with no activation and a linear output layer."""
+    os = []
+    for x_t in x:
+        h = W_hx @ x_t + W_hh @ h
+        o = W_qh @ h
+        os.append(o)
+    return stack(os)
+
+
+# fmt: off
+@entry(x="T B D", h="B H", **_gates("rzh"))
+def gru(
+    x: Array, h: Array,
+    W_xr: Array, W_hr: Array, b_r: Array,
+    W_xz: Array, W_hz: Array, b_z: Array,
+    W_xh: Array, W_hh: Array, b_h: Array,
+) -> Array:
+    """The gated recurrent unit, which resets the state before multiplying it."""
+    hs = []
+    for x_t in x:
+        r = sigmoid(x_t @ W_xr + h @ W_hr + b_r)
+        z = sigmoid(x_t @ W_xz + h @ W_hz + b_z)
+        h_tilde = tanh(x_t @ W_xh + (r * h) @ W_hh + b_h)
+        h = z * h + (1 - z) * h_tilde
+        hs.append(h)
+    return stack(hs)
+
+
+@entry(x="T B D", h="B H", **_gates("rz"), W_xn="D H", W_hn="H H", b_xn="H", b_hn="H")
+def gru_torch(
+    x: Array, h: Array,
+    W_xr: Array, W_hr: Array, b_r: Array,
+    W_xz: Array, W_hz: Array, b_z: Array,
+    W_xn: Array, W_hn: Array, b_xn: Array, b_hn: Array,
+) -> Array:
+    """The gated recurrent unit as torch.nn.GRU has it, which resets the state after multiplying it."""
+    hs = []
+    for x_t in x:
+        r = sigmoid(x_t @ W_xr + h @ W_hr + b_r)
+        z = sigmoid(x_t @ W_xz + h @ W_hz + b_z)
+        m = h @ W_hn + b_hn
+        n = tanh(x_t @ W_xn + b_xn + r * m)
+        h = z * h + (1 - z) * n
+        hs.append(h)
+    return stack(hs)
+
+
+@entry(x="T B D", h="B H", c="B H", **_gates("ifoc"))
+def lstm(
+    x: Array, h: Array, c: Array,
+    W_xi: Array, W_hi: Array, b_i: Array,
+    W_xf: Array, W_hf: Array, b_f: Array,
+    W_xo: Array, W_ho: Array, b_o: Array,
+    W_xc: Array, W_hc: Array, b_c: Array,
+) -> Array:
+    """Long short-term memory: a cell that input, forget and output gates write, keep and read."""
+    hs = []
+    for x_t in x:
+        i = sigmoid(x_t @ W_xi + h @ W_hi + b_i)
+        f = sigmoid(x_t @ W_xf + h @ W_hf + b_f)
+        o = sigmoid(x_t @ W_xo + h @ W_ho + b_o)
+        c_tilde = tanh(x_t @ W_xc + h @ W_hc + b_c)
+        c = f * c + i * c_tilde
+        h = o * tanh(c)
+        hs.append(h)
+    return stack(hs)
+# fmt: on
