@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from showgrad.numeric.kernel import Kernel
     from showgrad.numeric.verification.verdict import Verdict
 
-REPORT_SUFFIXES = (".tex", ".pdf", ".html", ".md")
-
 
 class Derivation(derivation.Derivation):
     """A model's backward pass. It prints as text, and displays as mathematics in a notebook."""
@@ -91,7 +89,7 @@ def kernel(
 
 
 def verify(
-    model: Model | Derivation,
+    model: "Model | Derivation | Kernel",
     *,
     backend: str | Iterable[str] | None = None,
     dtype: Any = None,
@@ -103,11 +101,22 @@ def verify(
     """Compare the derivation and its kernels with PyTorch, mpmath and SymPy.
 
     By default every back end that runs on the device is tried, in float64 and float32. `sizes` fixes some
-    or all of the named sizes; the others vary from sample to sample.
+    or all of the named sizes; the others vary from sample to sample. Given a kernel, it tries that one.
     """
+    from showgrad.models.references import references_of
+    from showgrad.numeric.kernel import Kernel
     from showgrad.numeric.verification.verify import verify as run
 
-    return run(differentiate(model, wrt), backend=backend, dtype=dtype, device=device, sizes=sizes, seed=seed)
+    options = {"dtype": dtype, "device": device, "sizes": sizes, "seed": seed}
+    if isinstance(model, Kernel):
+        if backend is not None or wrt is not None:
+            raise InputError("a kernel has its own backend and wrt; pass the model to choose others")
+        given, derived = model, model.derivation
+        options |= {"backend": given.backend, "kernel_of": lambda *_: given}
+    else:
+        derived = differentiate(model, wrt)
+        options |= {"backend": backend}
+    return run(derived, references=references_of(derived.model), **options)
 
 
 def report(
@@ -125,10 +134,10 @@ def report(
     have to use that one, or False to leave it out.
     """
     from showgrad import reports
+    from showgrad.reports.formats import check_suffix
 
     path, derived = Path(path).expanduser(), differentiate(model, wrt)
-    if (suffix := path.suffix.lower()) not in REPORT_SUFFIXES:
-        raise InputError(f"{path}: a report's name must end in one of {', '.join(REPORT_SUFFIXES)}")
+    check_suffix(suffix := path.suffix.lower())
     found = verify(derived) if verdict is True else None if verdict is False else verdict
     if found is not None and found.model != derived.model.name:
         raise InputError(f"this verdict is about {found.model}, not {derived.model.name}")

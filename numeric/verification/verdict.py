@@ -24,18 +24,22 @@ HEADINGS = ("Evidence", "Subject", "Status", "Finding")
 
 @dataclass(frozen=True)
 class Sample:
-    """How one set of inputs was drawn. `leading` holds the axes written `...`."""
+    """How one set of inputs was drawn. `leading` holds the axes written `...`; `ties` land on kinks."""
 
     number: int
     sizes: Mapping[str, int]
-    leading: tuple[int, ...] = ()
+    leading: tuple[int, ...] | None = None
     scale: float = 1.0
     layout: str = "contiguous"
+    ties: bool = False
+
+    def size_text(self) -> str:
+        leading = [] if self.leading is None else [f"... = {self.leading}"]
+        return ", ".join([*leading, *(f"{name} = {value}" for name, value in self.sizes.items())])
 
     def __str__(self) -> str:
-        sizes = [f"{name} = {value}" for name, value in self.sizes.items()]
-        leading = [f"... = {self.leading}"] if self.leading else []
-        return ", ".join([*leading, *sizes, f"scale {self.scale:g}", self.layout])
+        values = "values on kinks" if self.ties else f"scale {self.scale:g}"
+        return ", ".join(filter(None, [self.size_text(), values, self.layout]))
 
 
 @dataclass(frozen=True)

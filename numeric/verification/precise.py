@@ -1,0 +1,172 @@
+"""Evidence from mpmath: the backward equations against finite differences of the forward ones."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy
+
+from showgrad.derive.derivation import Derivation
+from showgrad.derive.nodes import Node, Pointwise, walk
+from showgrad.derive.program import Program
+from showgrad.derive.scalars import by_value
+from showgrad.derive.steps import Step
+from showgrad.numeric.eager import Array
+from showgrad.numeric.verification.comparison import Quantity, quantities
+from showgrad.numeric.verification.differences import DIGITS, PRECISE, Differences
+from showgrad.numeric.verification.interpreter import Interpreter
+from showgrad.numeric.verification.point import Point
+from showgrad.numeric.verification.verdict import Check, Mismatch
+
+SUBJECTS = {"printed": "equations as printed", "program": "equations as evaluated"}
+
+
+def digits_of(program: Program) -> int:
+    """How many digits can agree. SymPy rounds when it multiplies out constants that are floats."""
+    roots = (each.value for each in program.equations)
+    rounded = any(
+        by_value(each.expr).has(sympy.Float) for each in walk(*roots) if isinstance(each, Pointwise)
+    )
+    return 13 if rounded else DIGITS
+
+
+def _finite(values: Array) -> list[Any]:
+    return [abs(x) for x in np.ravel(values) if PRECISE.context.isfinite(x)]
+
+
+def unequal(
+    name: str, got: Array, expected: Array, digits: int, sample: int, remark: str = ""
+) -> Iterator[Mismatch]:
+    """The worst element, if two arrays of mpmath's numbers differ in the first `digits` digits."""
+    size = max(_finite(expected), default=0)
+    allowed = size / 10**digits + PRECISE.context.mpf(10) ** (-2 * digits)
+    worst, element = allowed, None
+    for index in np.ndindex(expected.shape):
+        a, b = got[index], expected[index]
+        if a != b and not (PRECISE.context.isnan(a) and PRECISE.context.isnan(b)) and not abs(a - b) <= worst:
+            worst, element = PRECISE.context.inf if PRECISE.context.isnan(a - b) else abs(a - b), index
+    if element is not None:
+        error = float(worst / size) if size else np.inf
+        yield Mismatch(name, element, float(got[element]), float(expected[element]), error, sample, remark)
+
+
+class _Trial:
+    """One program at one point."""
+
+    def __init__(self, derivation: Derivation, program: Program, point: Point, sample: int) -> None:
+        self.point, self.sample, self.digits = point, sample, digits_of(program)
+        self.differences = Differences(point)
+        self.interpreter = point.interpret(program, PRECISE)
+        self.results = {
+            quantity: value.reshape(quantity.concrete(point.binding))
+            for quantity, value in zip(
+                quantities(point.model, derivation.wrt), self.interpreter.outputs(), strict=True
+            )
+        }
+
+    def _agrees(self, direction: Mapping[Quantity, Array]) -> bool:
+        terms = [x for each, v in direction.items() for x in np.ravel(self.results[each] * PRECISE.array(v))]
+        expected = self.differences.along({str(each.input): v for each, v in direction.items()})
+        allowed = sum(_finite(np.array(terms))) / 10**self.digits + self.differences.noise * 10 ** (
+            DIGITS - self.digits
+        )
+        return bool(abs(PRECISE.context.fsum(terms) - expected) <= allowed)
+
+    def mismatches(self, rng: np.random.Generator) -> Iterator[Mismatch]:
+        for (quantity, got), expected in zip(
+            self.results.items(), self.differences.forward.outputs(), strict=False
+        ):
+            yield from unequal(quantity.name, got, expected.reshape(got.shape), self.digits, self.sample)
+        direction = {each: rng.standard_normal(got.shape) for each, got in self.results.items() if each.input}
+        if not self._agrees(direction):
+            yield self._located(direction)
+
+    def _located(self, direction: Mapping[Quantity, Array]) -> Mismatch:
+        """Halve a direction in which the derivative is wrong, down to one element."""
+        suspects = [(each, index) for each, v in direction.items() for index in np.ndindex(v.shape)]
+        while len(suspects) > 1:
+            half = suspects[: len(suspects) // 2]
+            part = {each: np.zeros_like(v) for each, v in direction.items()}
+            for each, index in half:
+                part[each][index] = direction[each][index]
+            suspects = suspects[len(half) :] if self._agrees(part) else half
+        quantity, element = suspects[0]
+        got, expected = (
+            self.results[quantity][element],
+            self.differences.partial(str(quantity.input), element),
+        )
+        error = float(abs(got - expected) / abs(expected)) if expected else np.inf
+        return Mismatch(quantity.name, element, float(got), float(expected), error, self.sample)
+
+
+def step_name(step: Step) -> str:
+    """What a backward equation defines, such as `dh`."""
+    of = step.target.of or step.target
+    return f"d{of.name}" + (" before its activation" if of.role == "preactivation" else "")
+
+
+def _assumed(point: Point) -> Point:
+    """The point with each simplex summing to 1 in all digits, and not only in a float's."""
+    inputs = dict(point.inputs)
+    for name, spec in point.model.specs.items():
+        if "simplex" in spec.properties:
+            values = PRECISE.array(inputs[name])
+            inputs[name] = values / values.sum(-1, keepdims=True)
+    return replace(point, inputs=inputs)
+
+
+def _broadcast(interpreter: Interpreter, node: Node, like: Array) -> Array:
+    values = interpreter.whole(node)
+    return np.broadcast_to(values, like.shape)
+
+
+def _other_forms(derivation: Derivation, point: Point, sample: int, digits: int) -> Iterator[Mismatch]:
+    """The report also shows each step's terms, its terminal case and its simplified form."""
+    run = _assumed(point).interpret(derivation.printed, PRECISE)
+    for step in derivation.steps:
+        name, value = step_name(step), run.whole(step.target)
+        if step.terms:
+            total = np.asarray(sum(_broadcast(run, term.value, value) for term in step.terms))
+            yield from unequal(name, total, value, digits, sample, "in the sum of its terms")
+        if step.simplified is not None:
+            shorter = _broadcast(run, step.simplified, value)
+            yield from unequal(name, shorter, value, digits, sample, "in its simplified form")
+        if step.terminal is not None:
+            t = run.steps(step.target)[-1 if step.terminal_last else 0]
+            there = run.at(step.target, t)
+            terminal = np.broadcast_to(run.at(step.terminal, t), there.shape)
+            yield from unequal(name, terminal, there, digits, sample, "in its terminal case")
+
+
+def as_printed(derivation: Derivation, point: Point) -> Point:
+    """The printed equations take a scalar result to be the loss itself."""
+    return replace(point, seeds=[np.ones(())]) if derivation.scalar else point
+
+
+def evaluated_mismatches(derivation: Derivation, point: Point, sample: int) -> list[Mismatch]:
+    """Where the equations as evaluated disagree with finite differences."""
+    return list(
+        _Trial(derivation, derivation.program, point, sample).mismatches(np.random.default_rng(sample))
+    )
+
+
+def precise_checks(derivation: Derivation, points: Mapping[int, Point]) -> list[Check]:
+    """Check both forms of the derivation at each point, given by its sample's number."""
+    found: dict[str, list[Mismatch]] = {form: [] for form in SUBJECTS}
+    for sample, point in points.items():
+        trial = _Trial(derivation, derivation.printed, as_printed(derivation, point), sample)
+        found["printed"] += trial.mismatches(np.random.default_rng(sample))
+        found["printed"] += _other_forms(derivation, trial.point, sample, trial.digits)
+        found["program"] += evaluated_mismatches(derivation, point, sample)
+    checks = []
+    for form, mismatches in found.items():
+        if mismatches:
+            finding = f"{mismatches[0].quantity} is wrong"
+            checks.append(Check("mpmath", SUBJECTS[form], "failed", finding, mismatches=tuple(mismatches)))
+        else:
+            finding = (
+                f"values and directional derivatives agree to {digits_of(getattr(derivation, form))} digits"
+            )
+            checks.append(Check("mpmath", SUBJECTS[form], "passed", finding))
+    return checks
