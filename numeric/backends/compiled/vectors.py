@@ -1,0 +1,173 @@
+"""Values that write LLVM vector instructions when Python's operators are applied to them."""
+
+import struct
+from collections.abc import Callable, Hashable
+from typing import TypeAlias
+
+from llvmlite import ir
+
+from showgrad.numeric.backends.compiled.emitter import BIT, BYTES, IR, TYPES, Emitter
+
+Operand: TypeAlias = "Vector | float"
+
+
+class Trace:
+    """A straight run of instructions on vectors of one width. Nothing in it is computed twice."""
+
+    def __init__(self, emitter: Emitter, dtype: str, width: int) -> None:
+        self.emitter, self.dtype, self.width = emitter, dtype, width
+        self.single = dtype == "float32"
+        self.real = ir.VectorType(TYPES[dtype], width)
+        self.bits = ir.VectorType(ir.IntType(8 * BYTES[dtype]), width)
+        self._known: dict[Hashable, Vector] = {}
+
+    def once(self, key: Hashable, write: Callable[[], IR]) -> "Vector":
+        if key not in self._known:
+            self._known[key] = Vector(self, write())
+        return self._known[key]
+
+    def apply(self, method: str, *arguments: "Vector | str | IR") -> "Vector":
+        """One instruction, named as the emitter names it."""
+        key = (method, *(id(each) if isinstance(each, Vector) else str(each) for each in arguments))
+        plain = [each.value if isinstance(each, Vector) else each for each in arguments]
+        return self.once(key, lambda: getattr(self.emitter, method)(*plain))
+
+    def constant(self, number: float, kind: IR = None) -> "Vector":
+        kind = kind or self.real
+        if kind == self.real:
+            number = float(number)
+            if self.single and abs(number) >= _SINGLE_OVERFLOW:
+                number *= float("inf")
+        return self.once((str(kind), repr(number)), lambda: ir.Constant(kind, [number] * self.width))
+
+    def lift(self, value: Operand) -> "Vector":
+        """A number, integers or truth values, as reals."""
+        if not isinstance(value, Vector):
+            return self.constant(value)
+        if value.is_truth:
+            return self.apply("select", value, self.constant(1), self.constant(0))
+        if value.is_integer and value.scalar is not None:
+            scalar, emitter = value.scalar, self.emitter
+            return self.once(
+                id(value), lambda: emitter.splat(emitter.sitofp(scalar, self.real.element), self.width)
+            )
+        return self.apply("sitofp", value, self.real) if value.is_integer else value
+
+    def bits_of(self, number: float) -> int:
+        formats = ("f", "i") if self.single else ("d", "q")
+        return int(struct.unpack(formats[1], struct.pack(formats[0], number))[0])
+
+
+_SINGLE_OVERFLOW = 2.0**128 - 2.0**103
+
+
+def _arithmetic(method: str, swapped: bool = False) -> Callable[["Vector", Operand], "Vector"]:
+    def operate(self: "Vector", other: Operand) -> "Vector":
+        operands = [self.trace.lift(self), self.trace.lift(other)]
+        return self.trace.apply(method, *(reversed(operands) if swapped else operands))
+
+    return operate
+
+
+def _comparison(symbol: str) -> Callable[["Vector", object], "Vector"]:
+    def compare(self: "Vector", other: object) -> "Vector":
+        trace = self.trace
+        assert isinstance(other, Vector | int | float)
+        if self.is_integer and isinstance(other, int):
+            other = trace.constant(other, self.value.type)
+        if self.is_integer and isinstance(other, Vector) and other.is_integer:
+            return trace.apply("icmp_signed", symbol, self, other)
+        method = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        return trace.apply(method, symbol, trace.lift(self), trace.lift(other))
+
+    return compare
+
+
+class Vector:
+    """Reals, integers or truth values, one in each lane.
+
+    A value that is another's negative remembers it, so that both share what depends on their size alone.
+    """
+
+    def __init__(self, trace: Trace, value: IR, scalar: IR = None) -> None:
+        self.trace, self.value = trace, value
+        self.scalar = scalar  # What every lane holds, where that is known.
+        self.negative_of: Vector | None = None
+        self.is_truth = value.type.element == BIT
+        self.is_integer = isinstance(value.type.element, ir.IntType) and not self.is_truth
+
+    __add__ = __radd__ = _arithmetic("fadd")
+    __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", swapped=True)
+    __gt__, __ge__, __lt__, __le__ = map(_comparison, (">", ">=", "<", "<="))
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> "Vector":
+        if self.negative_of is not None:
+            return self.negative_of
+        negative = self.trace.apply("fneg", self.trace.lift(self))
+        negative.negative_of = self.trace.lift(self)
+        return negative
+
+    def __mul__(self, other: Operand) -> "Vector":
+        if self.negative_of is not None:
+            return -(self.negative_of * other)
+        if other.negative_of is not None if isinstance(other, Vector) else other < 0:
+            return -(self * -other)
+        return self.trace.apply("fmul", self.trace.lift(self), self.trace.lift(other))
+
+    __rmul__ = __mul__
+
+    def __abs__(self) -> "Vector":
+        return self.trace.apply("intrinsic", "fabs", self.negative_of or self.trace.lift(self))
+
+    def __and__(self, other: "Vector") -> "Vector":
+        return self.trace.apply("and_", self, other)
+
+    def __or__(self, other: "Vector") -> "Vector":
+        return self.trace.apply("or_", self, other)
+
+    def __invert__(self) -> "Vector":
+        return self.trace.apply("not_", self)
+
+    def __pow__(self, exponent: Operand) -> "Vector":
+        base = self.trace.lift(self)
+        if isinstance(exponent, Vector) or not 0 < abs(exponent) <= 4 or exponent % 0.5:
+            return by_lane("pow", base, exponent)
+        if exponent < 0:
+            return (1 / base) ** -exponent
+        if exponent % 1:
+            root = self.trace.apply("intrinsic", "sqrt", base)
+            return root if exponent < 1 else base ** (exponent - 0.5) * root
+        return base if exponent == 1 else base ** (exponent // 2) * base ** (exponent - exponent // 2)
+
+    def __rpow__(self, base: float) -> "Vector":
+        return self.trace.lift(base) ** self
+
+    def integer(self, method: str, other: "Vector | int") -> "Vector":
+        """An integer instruction on the bits of this value."""
+        trace = self.trace
+        second = other.as_bits() if isinstance(other, Vector) else trace.constant(other, trace.bits)
+        return trace.apply(method, self.as_bits(), second)
+
+    def as_bits(self) -> "Vector":
+        return self.trace.apply("sext" if self.is_truth else "bitcast", self, self.trace.bits)
+
+    def as_real(self) -> "Vector":
+        return self.trace.apply("bitcast", self, self.trace.real)
+
+
+def by_lane(function: str, first: Vector, *others: Operand) -> Vector:
+    """A function of the C library, called in double precision on each lane."""
+    trace, emitter, double = first.trace, first.trace.emitter, TYPES["float64"]
+    arguments = [trace.lift(each) for each in (first, *others)]
+
+    def write() -> IR:
+        wide = [emitter.fpext(each.value, ir.VectorType(double, trace.width)) for each in arguments]
+        results = [
+            emitter.external(function, double, *lane) for lane in zip(*map(emitter.items, wide), strict=True)
+        ]
+        return emitter.fptrunc(emitter.vector(results), trace.real)
+
+    return trace.once((function, *map(id, arguments)), write)

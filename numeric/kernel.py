@@ -1,0 +1,175 @@
+"""A model's forward and backward passes, ready to call."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from showgrad.derive.derivation import Derivation
+from showgrad.derive.errors import InputError
+from showgrad.derive.signature import nearest
+from showgrad.numeric.arguments import Arrays, Case, Slot, case_of, check_bounds, real_type
+from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backend
+
+BACKENDS = ("numpy", "compiled", "torch")
+_MODULES = {"numpy": "base", "compiled": "compiled.backend", "torch": "torch_backend"}
+_REMEMBERED_SHAPES = 256
+
+Gradients = dict[str, Any]
+
+
+class Kernel:
+    """Computes a model, and the gradients that its derivation was asked for.
+
+    Inputs are given by position or by name, and never written to. Results are new arrays.
+    """
+
+    def __init__(self, derivation: Derivation, backend: str = "compiled") -> None:
+        if backend not in BACKENDS:
+            hint = nearest(str(backend), BACKENDS) or f"; choose from {', '.join(BACKENDS)}"
+            raise InputError(f"there is no back end {backend!r}{hint}")
+        self.derivation, self.model, self.backend = derivation, derivation.model, backend
+        self._backend: Backend = import_module(f"showgrad.numeric.backends.{_MODULES[backend]}").BACKEND(
+            derivation
+        )
+        self._names = tuple(self.model.specs)
+        self._returns_tuple = self.model.returns_tuple
+        self._case_of = lru_cache(_REMEMBERED_SHAPES)(partial(case_of, derivation))
+        self._ready: dict[tuple[Any, ...], Case] = {}
+
+    @property
+    def source(self) -> str:
+        """The generated code. For the numpy back end it is a module that needs NumPy alone."""
+        return self._backend.source
+
+    def __repr__(self) -> str:
+        return f"<{self.backend} kernel of {self.model.name}>"
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        library, case, arrays = self._inputs(arguments, named)
+        return self._value(library, case, self._backend.forward(case, arrays))
+
+    def vjp(self, /, *arguments: Any, **named: Any) -> tuple[Any, Callable[[Any], Gradients]]:
+        """The result, and a function from the result's gradient to those of the inputs."""
+        library, case, arrays = self._inputs(arguments, named)
+        outputs, backward = self._backend.vjp(case, arrays)
+
+        def pullback(dy: Any, /) -> Gradients:
+            return self._gradients(library, case, backward(self._seeds(library, case, dy)))
+
+        return self._value(library, case, outputs), pullback
+
+    def value_and_vjp(self, dy: Any, /, *arguments: Any, **named: Any) -> tuple[Any, Gradients]:
+        """The result, and the gradients of the inputs where that of the result is `dy`."""
+        library, case, arrays = self._inputs(arguments, named)
+        outputs, gradients = self._backend.value_and_vjp(case, arrays, self._seeds(library, case, dy))
+        return self._value(library, case, outputs), self._gradients(library, case, gradients)
+
+    def value_and_grad(self, /, *arguments: Any, **named: Any) -> tuple[Any, Gradients]:
+        """A scalar result and its gradients."""
+        library, case, arrays = self._inputs(arguments, named)
+        if self._returns_tuple or case.outputs[0].shape:
+            found = "a tuple" if self._returns_tuple else f"shape {case.outputs[0].shape}"
+            raise InputError(
+                f"value_and_grad needs a scalar result, but {self.model.name} returns {found}; "
+                "use value_and_vjp with the result's gradient"
+            )
+        if (one := case.prepared.get(library)) is None:
+            one = case.prepared[library] = self._seeds(library, case, 1.0)
+        outputs, gradients = self._backend.value_and_vjp(case, arrays, one)
+        return self._value(library, case, outputs), self._gradients(library, case, gradients)
+
+    def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
+        names = self._names
+        if len(arguments) + len(named) == len(names):
+            try:
+                return (
+                    [*arguments, *[named[name] for name in names[len(arguments) :]]] if named else arguments
+                )
+            except KeyError:
+                pass
+        if len(arguments) > len(names):
+            raise InputError(
+                f"{self.model.name} takes {len(names)} inputs ({', '.join(names)}), not {len(arguments)}"
+            )
+        for name in named:
+            if name in self.model.constants:
+                raise InputError(
+                    f"{name} is a constant of {self.model.name}: set it with model.bind({name}=...)"
+                )
+            if name not in names:
+                raise InputError(f"{self.model.name} has no input {name}{nearest(name, names)}")
+            if name in names[: len(arguments)]:
+                raise InputError(f"{name} is given twice: by position and by name")
+        missing = [name for name in names[len(arguments) :] if name not in named]
+        raise InputError(f"{self.model.name} also needs {', '.join(missing)}")
+
+    def _inputs(
+        self, arguments: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[Arrays, Case, Sequence[Any]]:
+        values = self._in_order(arguments, named)
+        layout = tuple([(a.shape, a.strides, a.dtype) if type(a) is np.ndarray else None for a in values])
+        if (case := self._ready.get(layout)) is not None:
+            if case.bounds:
+                check_bounds(case, values)
+            return NUMPY_ARRAYS, case, values
+        library = self._backend.library_for(values)
+        arrays = [library.given(name, value) for name, value in zip(self._names, values, strict=True)]
+        case = self._case_of(
+            tuple(
+                (tuple(array.shape), library.type_of(array), type(value) in (int, float))
+                for array, value in zip(arrays, values, strict=True)
+            )
+        )
+        check_bounds(case, arrays)
+        if all(
+            library.is_ready(a, slot.computed, slot.flat) for a, slot in zip(values, case.inputs, strict=True)
+        ):
+            if len(self._ready) >= _REMEMBERED_SHAPES:
+                self._ready.clear()
+            self._ready[layout] = case
+        return (
+            library,
+            case,
+            [library.cast(a, slot.computed, slot.flat) for a, slot in zip(arrays, case.inputs, strict=True)],
+        )
+
+    def _seeds(self, library: Arrays, case: Case, dy: Any) -> list[Any]:
+        if not self._returns_tuple:
+            return [self._seed(library, case, "dy", dy, case.outputs[0])]
+        if not isinstance(dy, tuple | list) or len(dy) != len(case.outputs):
+            raise InputError(
+                f"{self.model.name} returns a tuple of {len(case.outputs)}, so dy must be one too"
+            )
+        return [
+            self._seed(
+                library, case, f"dy[{place}]", library.zeros(slot.shape) if each is None else each, slot
+            )
+            for place, (each, slot) in enumerate(zip(dy, case.outputs, strict=True))
+        ]
+
+    @staticmethod
+    def _seed(library: Arrays, case: Case, name: str, dy: Any, slot: Slot) -> Any:
+        if slot.shape == slot.flat and library.is_ready(dy, case.dtype, slot.flat):
+            return dy
+        array = library.given(name, dy)
+        real_type(name, library.type_of(array))
+        if tuple(array.shape) != slot.shape:
+            raise InputError(f"{name} has shape {tuple(array.shape)}, but the result has shape {slot.shape}")
+        return library.cast(array, case.dtype, slot.flat)
+
+    def _value(self, library: Arrays, case: Case, outputs: Sequence[Any]) -> Any:
+        if not case.is_plain:
+            outputs = _restored(library, outputs, case.outputs)
+        return tuple(outputs) if self._returns_tuple else outputs[0]
+
+    def _gradients(self, library: Arrays, case: Case, gradients: Sequence[Any]) -> Gradients:
+        if not case.is_plain:
+            gradients = _restored(library, gradients, case.gradients)
+        return dict(zip(self.derivation.wrt, gradients))  # noqa: B905 - a keyword makes this call slower
+
+
+def _restored(library: Arrays, arrays: Sequence[Any], slots: list[Slot]) -> list[Any]:
+    return [library.cast(array, slot.dtype, slot.shape) for array, slot in zip(arrays, slots, strict=True)]
