@@ -1,0 +1,85 @@
+"""Which axes matrix notation may leave unsaid."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import sympy
+
+from showgrad.derive import build, scalars
+from showgrad.derive.nodes import Iota, Node, Pointwise, Reduce, Reshape, Total
+from showgrad.derive.sizes import Expr, Shape
+
+
+class NeedsEntries(Exception):
+    """Matrix notation would leave a doubt about which axes meet, so the equation is written in indices."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The step at which loop values are read, if any, and how many index letters are in use."""
+
+    when: Expr | None = None
+    bound: int = 0
+
+
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def only_broadcasts(node: Node) -> bool:
+    """Whether a node is a reshape that only adds or drops axes of size 1."""
+    return isinstance(node, Reshape) and squeezed(node.shape) == squeezed(node.value.shape)
+
+
+def core(node: Node) -> Node:
+    """A node without the reshape around it that only serves broadcasting."""
+    if isinstance(node, Total) and only_broadcasts(node.value):
+        inner = node.value.value
+        return replace(node, shape=inner.shape, operands=(inner,))
+    return core(node.value) if only_broadcasts(node) else node
+
+
+def aligned(operand: Node, shape: Shape) -> bool:
+    """Whether a reader who sees only `core(operand)` can tell which axes of `shape` it lies along."""
+    bare = core(operand)
+    actual = [axis + len(shape) - operand.ndim for axis in long_axes(operand.shape)]
+    fits = [
+        axes
+        for axes in combinations(range(len(shape)), len(actual))
+        if tuple(shape[axis] for axis in axes) == squeezed(operand.shape)
+    ]
+    if len(fits) == 1:
+        return True
+    if isinstance(bare, Reduce):  # Its colons show the axes that remain.
+        kept = [axis for axis in long_axes(bare.value.shape) if axis not in bare.axes]
+        return bare.value.ndim == len(shape) and kept == actual
+    return actual == [axis + len(shape) - bare.ndim for axis in long_axes(bare.shape)]
+
+
+def with_sums(node: Pointwise) -> tuple[Expr, list[Node]]:
+    """The expression with each mean as a sum over a count, so that the count joins the other factors."""
+    expr, operands = node.expr, list(node.operands)
+    for position, each in enumerate(operands):
+        if isinstance(each, Reduce) and each.op == "mean":
+            operands[position] = total = replace(each, op="sum")
+            expr = scalars.substitute(expr, {each.symbol: total.symbol / build.count(each.value, each.axes)})
+    return expr, operands
+
+
+def one_hots(expr: Expr, operands: list[Node]) -> tuple[Expr, dict[Expr, Node]]:
+    """The expression with a new symbol for each test of labels against 0, 1, ..., and each one's labels."""
+    by_symbol = {each.symbol: each for each in operands}
+    found: dict[Expr, Node] = {}
+    for test in sorted(expr.atoms(scalars.Equal), key=str):
+        sides = [by_symbol.get(each) for each in test.args]
+        for labels, classes in (sides, sides[::-1]):
+            if labels is None or not isinstance(classes, Iota) or isinstance(core(labels), Iota):
+                continue
+            if labels.classes == classes.shape[0] and labels.shape[-1:] in ((), (1,)):
+                symbol = sympy.Dummy(real=True)
+                expr, found[symbol] = scalars.substitute(expr, {test: symbol}), labels
+    return expr, found

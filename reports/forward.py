@@ -1,0 +1,191 @@
+"""The sections that set a model out: its symbols and its forward pass."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import sympy
+
+from showgrad.derive import scalars
+from showgrad.derive.nodes import Node, Pointwise, Var
+from showgrad.derive.sizes import LEADING
+from showgrad.reports import conventions, definitions, figures, maths
+from showgrad.reports.context import Context
+from showgrad.reports.document import (
+    Block,
+    Code,
+    Display,
+    Equation,
+    Inline,
+    Items,
+    Paragraph,
+    Ref,
+    Section,
+    Table,
+    Text,
+    paragraph,
+    series,
+)
+from showgrad.reports.expressions import Expressions
+from showgrad.reports.maths import Math
+from showgrad.reports.phases import Phase, phases, step_range
+
+_PROPERTIES = {
+    "positive": "positive",
+    "simplex": "sums to 1 along its last axis",
+    "symmetric": "symmetric",
+    "spd": "symmetric positive definite",
+    "mask": "mask of zeros and ones",
+    "constant": "held constant",
+}
+_SELF_EXPLANATORY = (scalars.log1p, scalars.expm1, scalars.absolute, scalars.maximum, scalars.minimum)
+
+
+def _role(context: Context, var: Var) -> Text:
+    if var not in context.forward.inputs:
+        return ["result"]
+    spec = context.derivation.model.specs[var.name]
+    facts: list[Inline | list[Inline]] = [
+        text for name, text in _PROPERTIES.items() if name in spec.properties
+    ]
+    if spec.classes is not None:
+        facts.append(["indices below ", context.notation.size(spec.classes)])
+    start = (
+        "initial state"
+        if any(var == each.operands[1] for each in context.printer.starts.values())
+        else "input"
+    )
+    return series([start, *facts], ", ")
+
+
+def _symbol_rows(context: Context) -> Iterator[list[Text]]:
+    """One row for each kind of input and of result: those of one shape and role share it."""
+    groups: dict[Any, list[Var]] = {}
+    for var in dict.fromkeys([*context.forward.inputs, *context.forward.outputs]):
+        groups.setdefault((var.shape, tuple(_role(context, var))), []).append(var)
+    for (shape, role), members in groups.items():
+        for start in range(0, len(members), 4):
+            some = members[start : start + 4]
+            names = (
+                series([Code(each.name) for each in some], ", ") if some[0] in context.forward.inputs else []
+            )
+            yield [
+                series([context.symbol(each) for each in some], ", "),
+                names,
+                [context.notation.shape(shape)],
+                role,
+            ]
+    for constant in context.notation.constants:
+        value = maths.relation(context.notation.size(constant), "=", Expressions()(constant.value))
+        yield [[value], [Code(constant.name)], [maths.words("scalar")], ["constant"]]
+
+
+def symbols(context: Context) -> Section:
+    """Make this section last, since it explains the notation that the others have used."""
+    notation = context.notation
+    blocks: list[Block] = [Table(["Symbol", "In the code", "Shape", "Role"], list(_symbol_rows(context)))]
+    by_shape: dict[Any, list[Inline | list[Inline]]] = {}
+    for each in context.forward.equations:
+        if each.target not in context.forward.outputs:
+            by_shape.setdefault(each.target.shape, []).append(context.symbol(each.target))
+    clauses: list[Inline | list[Inline]] = [
+        [*series(names), " is " if len(names) == 1 else " are ", notation.shape(shape)]
+        for shape, names in by_shape.items()
+    ]
+    if clauses:
+        listed = [piece for clause in clauses for piece in ("; ", *clause)][1:]  # type: ignore[misc]
+        blocks.append(Paragraph(["Of the values computed on the way, ", *listed, "."]))
+    notes = list(conventions.explanations(notation))
+    if LEADING in notation.sizes:
+        notes.insert(
+            0, ["Any number of leading axes are taken together as one, of size ", notation.size(LEADING), "."]
+        )
+    return Section("Symbols and shapes", [*blocks, *([Items(notes)] if notes else [])])
+
+
+def _starts(context: Context, phase: Phase) -> list[Inline | list[Inline]]:
+    """The initial condition of each state of a loop."""
+    found: list[Inline | list[Inline]] = []
+    for (state, _), shift in context.printer.starts.items():
+        if isinstance(state, Var) and state in phase.targets:
+            left = context.notation.variable(state, context.notation.boundary_time(shift))
+            right = context.printer.node(shift.operands[1])
+            found.append(left if left.text == right.text else maths.relation(left, "=", right))
+    return found
+
+
+def _lead(context: Context, phase: Phase, first: bool, alone: bool) -> Paragraph:
+    if phase.steps is None:
+        return paragraph("The model computes" if alone else "The model first computes" if first else "Then")
+    steps = step_range(context.notation, phase.steps, phase.lag < 0)
+    if starts := _starts(context, phase):
+        return paragraph(
+            "Starting from " if first else "Then, starting from ", *series(starts), ", for ", steps, ":"
+        )
+    return paragraph("For " if first else "Then, for ", steps, ":")
+
+
+def _rewrites(context: Context) -> Iterator[Block]:
+    for each in context.derivation.rewrites:
+        cited: list[Inline] = (
+            ["Equation ", Ref(each.target)] if each.target in context.derivation.numbers else ["One equation"]
+        )
+        yield paragraph(*cited, " was written as")
+        yield Display([context.equation(each.target, each.before)])
+        yield paragraph(
+            "The two forms are equal, and the one that is used here keeps its accuracy for extreme values."
+        )
+
+
+def applications(nodes: list[Node]) -> list[Any]:
+    """Each use of a function of real numbers in the nodes, in order."""
+    found = [
+        each
+        for node in nodes
+        if isinstance(node, Pointwise)
+        for each in sympy.postorder_traversal(node.expr)
+        if isinstance(each, sympy.Function)
+    ]
+    return list(dict.fromkeys(found))
+
+
+def defined_functions(context: Context) -> list[Any]:
+    """The named scalar functions that the model uses, and those that their definitions use in turn."""
+    found = [type(each) for each in applications(context.notation.nodes) if isinstance(each, scalars.Defined)]
+    for function in found:
+        inner = function.definition(*definitions.arguments(function)).atoms(scalars.Defined)
+        found += sorted({type(each) for each in inner} - set(found), key=lambda each: each.__name__)
+    return [each for each in dict.fromkeys(found) if each not in _SELF_EXPLANATORY]
+
+
+def _definitions(context: Context) -> Iterator[Block]:
+    def left(function: Any) -> Math:
+        return context.notation.expressions()(function(*definitions.arguments(function)))
+
+    if functions := defined_functions(context):
+        yield paragraph(
+            "The scalar function is defined by"
+            if len(functions) == 1
+            else "The scalar functions are defined by"
+        )
+        yield Display([Equation(left(each), [definitions.definition(each)]) for each in functions])
+
+
+def section(context: Context) -> Section:
+    blocks: list[Block] = []
+    grouped = phases(context.forward.equations)
+    for phase in grouped:
+        numbered = [
+            replace(
+                context.equation(each.target, each.value), key=each.target, number=context.number(each.target)
+            )
+            for each in phase.equations
+        ]
+        blocks += [_lead(context, phase, phase is grouped[0], len(grouped) == 1), Display(numbered)]
+    blocks += [*_rewrites(context), *_definitions(context)]
+    if context.style.figures:
+        blocks += [
+            *figures.graph(context),
+            *figures.activations(context, applications(context.notation.nodes)),
+        ]
+    return Section("Forward pass", blocks)

@@ -1,0 +1,112 @@
+"""The whole backward pass in one box, and as an algorithm."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from showgrad.derive import program
+from showgrad.derive.nodes import variables
+from showgrad.derive.steps import Step
+from showgrad.reports import maths
+from showgrad.reports.context import Context
+from showgrad.reports.document import (
+    Block,
+    Display,
+    Equation,
+    Inline,
+    Line,
+    Listing,
+    Ref,
+    Section,
+    Strong,
+    paragraph,
+    series,
+)
+from showgrad.reports.phases import phases, step_range
+
+
+def _shortest(step: Step) -> program.Equation:
+    """A shorter form stands in for the step only if it holds without assumptions."""
+    return program.Equation(
+        step.target, step.value if step.simplified is None or step.assumptions else step.simplified
+    )
+
+
+def equations(context: Context) -> list[Equation]:
+    """The backward equations with their numbers, each recurrence after its terminal case."""
+    notation, found = context.notation, []
+    for step in context.derivation.steps:
+        equation = replace(context.equation(step.target, _shortest(step).value), repeats=step.target)
+        if terminal := context.terminal(step):
+            bound = notation.size(context.terminal_time(step))
+            note = maths.relation(notation.size(notation.time), "<" if step.terminal_last else ">", bound)
+            found += [terminal, replace(equation, note=note)]
+        else:
+            found.append(equation)
+        if step.simplified is not None and step.assumptions:
+            special = context.equation(step.target, step.simplified)
+            found.append(replace(special, note=maths.words("if the assumption holds")))
+    return found
+
+
+def _assignment(context: Context, step: Step, depth: int) -> Iterator[Line]:
+    equation = context.equation(step.target, _shortest(step).value)
+    text: list[Inline] = [maths.relation(equation.left, "←", *equation.rights)]
+    if terminal := context.terminal(step):
+        notation = context.notation
+        at_end = maths.relation(notation.size(notation.time), "=", notation.size(context.terminal_time(step)))
+        yield Line(
+            [
+                Strong("if"),
+                " ",
+                at_end,
+                " ",
+                Strong("then"),
+                " ",
+                maths.relation(terminal.left, "←", *terminal.rights),
+            ],
+            depth,
+        )
+        text = [Strong("else"), " ", *text]
+    if equation.note:
+        text += [" for ", equation.note]
+    yield Line(text, depth, [Ref(step.target)])
+
+
+def _forward_line(context: Context) -> Iterator[Line]:
+    targets = [each.target for each in context.forward.equations]
+    read = set(variables(*(_shortest(step).value for step in context.derivation.steps)))
+    if kept := [context.symbol(each) for each in targets if each in read]:
+        span: list[Inline] = (
+            [Ref(targets[0]), "–", Ref(targets[-1])] if len(targets) > 1 else [Ref(targets[0])]
+        )
+        yield Line(["run the forward pass, keeping ", *series(kept)], remark=span)
+
+
+def listing(context: Context) -> Listing:
+    derivation, notation = context.derivation, context.notation
+    steps = {each.target: each for each in derivation.steps}
+    seeds = [] if derivation.scalar else [notation.variable(each) for each in derivation.seeds]
+    lines = [Line([Strong("given"), " ", *series(["the inputs", *seeds])]), *_forward_line(context)]
+    for phase in phases([_shortest(each) for each in derivation.steps]):
+        if phase.steps is not None:
+            lines.append(
+                Line(
+                    [Strong("for"), " ", step_range(notation, phase.steps, phase.lag <= 0), " ", Strong("do")]
+                )
+            )
+        for each in phase.equations:
+            lines += _assignment(context, steps[each.target], int(phase.steps is not None))
+    results = [notation.variable(each) for each in derivation.gradients.values()]
+    lines.append(Line([Strong("return"), " ", *series(results or ["nothing"], ", ")]))
+    return Listing([f"The backward pass of {derivation.model.name}."], lines)
+
+
+def section(context: Context) -> Section:
+    blocks: list[Block] = [paragraph("There is no gradient to compute.")]
+    if context.derivation.steps:
+        blocks = [
+            paragraph("The whole backward pass is"),
+            Display(equations(context), boxed=True),
+            listing(context),
+        ]
+    return Section("Summary", blocks)
