@@ -1,20 +1,21 @@
 """Constructors for arithmetic nodes: pointwise work, products and reductions."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from string import ascii_letters
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 import sympy
 
 from showgrad.derive import sizes
 from showgrad.derive.errors import ShapeError
 from showgrad.derive.nodes import Contract, Cumsum, Node, Pointwise, Reduce, Reduction, Softmax, Transpose
-from showgrad.derive.scalars import substitute, times
+from showgrad.derive.scalars import absolute, substitute, times
 from showgrad.derive.sizes import LEADING, ZERO, Expr, Shape, Size
 
 Operand: TypeAlias = "Node | Expr"
+Key = TypeVar("Key", bound=Node)
 
 
 def common_steps(operands: Iterable[Node]) -> Size | None:
@@ -22,7 +23,10 @@ def common_steps(operands: Iterable[Node]) -> Size | None:
 
 
 def pointwise(
-    expr: Expr, operands: Iterable[Node], shape: Shape | None = None, steps: Size | Literal["same"] | None = "same"
+    expr: Expr,
+    operands: Iterable[Node],
+    shape: Shape | None = None,
+    steps: Size | Literal["same"] | None = "same",
 ) -> Node:
     """`expr` over the operands' symbols. Unnamed pointwise operands are merged into it.
 
@@ -35,7 +39,11 @@ def pointwise(
         steps = common_steps(operands)
     merged = {each.symbol: each.expr for each in operands if isinstance(each, Pointwise)}
     expr = substitute(sympy.sympify(expr, strict=True), merged)
-    leaves = (leaf for each in operands for leaf in (each.operands if isinstance(each, Pointwise) else (each,)))
+    if expr.has(sympy.Abs):  # SymPy's reading of sqrt(x**2)
+        expr = expr.replace(sympy.Abs, absolute)
+    leaves = (
+        leaf for each in operands for leaf in (each.operands if isinstance(each, Pointwise) else (each,))
+    )
     present = expr.free_symbols
     used = tuple(leaf for leaf in dict.fromkeys(leaves) if leaf.symbol in present)
     if expr.is_Symbol and used and (used[0].shape, used[0].steps, used[0].classes) == (shape, steps, None):
@@ -45,7 +53,9 @@ def pointwise(
 
 def apply(function: Callable[..., Expr], *operands: Operand) -> Node:
     """A scalar function of nodes and numbers, element by element."""
-    arguments = [each.symbol if isinstance(each, Node) else sympy.sympify(each, strict=True) for each in operands]
+    arguments = [
+        each.symbol if isinstance(each, Node) else sympy.sympify(each, strict=True) for each in operands
+    ]
     return pointwise(function(*arguments), [each for each in operands if isinstance(each, Node)])
 
 
@@ -114,7 +124,9 @@ def labels(count: int, start: int = 0) -> str:
     return ascii_letters[start : start + count]
 
 
-def reduce(op: Reduction, value: Node, axes: Iterable[int], keepdims: bool = False, correction: int = 0) -> Node:
+def reduce(
+    op: Reduction, value: Node, axes: Iterable[int], keepdims: bool = False, correction: int = 0
+) -> Node:
     axes = tuple(sorted(axes))
     if len(set(axes)) != len(axes):
         raise ShapeError("an axis is named twice")
@@ -123,7 +135,9 @@ def reduce(op: Reduction, value: Node, axes: Iterable[int], keepdims: bool = Fal
     if keepdims and any(value.shape[axis] == LEADING for axis in axes):
         raise ShapeError("keeping the axes written ... needs their number; name them")
     shape = tuple(
-        sizes.ONE if axis in axes else size for axis, size in enumerate(value.shape) if keepdims or axis not in axes
+        sizes.ONE if axis in axes else size
+        for axis, size in enumerate(value.shape)
+        if keepdims or axis not in axes
     )
     return Reduce(shape, value.steps, (real(value),), op, axes, keepdims, correction)
 
@@ -165,9 +179,9 @@ def rewriter(change: Callable[[Node], Node]) -> Callable[[Node], Node]:
     return rewrite
 
 
-def replacer(replacements: "dict[Node, Node]") -> Callable[[Node], Node]:
+def replacer(replacements: Mapping[Key, Node]) -> Callable[[Node], Node]:
     """A function that replaces the given nodes wherever they stand under a root, all at once."""
-    done = dict(replacements)
+    done: dict[Node, Node] = dict(replacements.items())
 
     def rewrite(value: Node) -> Node:
         if value not in done:

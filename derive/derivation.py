@@ -3,11 +3,16 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from showgrad.derive import lowering, readable, stable
+import sympy
+
+from showgrad.derive import lowering, readable, rewriting, slopes, stable
 from showgrad.derive.errors import InputError
+from showgrad.derive.exponentials import stable_form
 from showgrad.derive.model import Model
 from showgrad.derive.nodes import Var
+from showgrad.derive.preactivations import with_preactivations
 from showgrad.derive.program import Equation, Program
+from showgrad.derive.scalar_view import in_sympy, scalar_expression
 from showgrad.derive.signature import nearest
 from showgrad.derive.sizes import Expr
 from showgrad.derive.steps import Rewrite, Step
@@ -30,7 +35,10 @@ class Derivation:
 
     @cached_property
     def _stabilised(self) -> tuple[Program, tuple[Rewrite, ...]]:
-        return stable.stabilised(self.model.program)
+        program = self.model.program
+        masks = [var for var in program.inputs if "mask" in self.model.specs[var.name].properties]
+        program, rewrites = rewriting.rewritten(program, masks)
+        return with_preactivations(program), rewrites
 
     @property
     def forward(self) -> Program:
@@ -94,4 +102,13 @@ class Derivation:
 
     def to_sympy(self, name: str) -> Expr:
         """A pointwise model's derivative with respect to one input, in plain symbols named after the inputs."""
-        return readable.scalar_derivative(self, name)
+        if name not in self.wrt or self.model.returns_tuple:
+            raise InputError(
+                f"to_sympy needs a model with one result, and one of its inputs {', '.join(self.wrt)}"
+            )
+        value, symbol = (
+            scalar_expression(self.forward, self.forward.outputs[0]),
+            sympy.Symbol(name, real=True),
+        )
+        slope = in_sympy(stable_form(slopes.slope(value, symbol), complements=True))
+        return slope.xreplace({each: sympy.Symbol(each.name) for each in slope.free_symbols})

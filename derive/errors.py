@@ -20,7 +20,11 @@ class Error(Exception):
 
 
 class ModelError(Error):
-    """A forward function or its shapes cannot be read."""
+    """A forward function or its shapes cannot be read. `source` is the line, where the message names one."""
+
+    def __init__(self, message: str, source: Source | None = None) -> None:
+        super().__init__(message)
+        self.source = source
 
 
 class ShapeError(ModelError):

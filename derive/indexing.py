@@ -69,8 +69,8 @@ def reshape(value: Node, shape: Iterable[Size | int]) -> Node:
     shape = tuple(map(sizes.size, shape))
     if isinstance(value, Reshape):
         value = value.value
-    if isinstance(value, Pointwise) and not value.operands:
-        return pointwise(value.expr, (), shape, value.steps)
+    if isinstance(value, Pointwise) and not any(each.ndim for each in value.operands):
+        return pointwise(value.expr, value.operands, shape, value.steps)
     return value if shape == value.shape else Reshape(shape, value.steps, (value,))
 
 
@@ -134,7 +134,9 @@ def join(parts: Sequence[Node], axis: int) -> Node:
 
 def window(value: Node, axis: int, length: Size, stride: Size, dilation: Size) -> Node:
     count = sizes.window_count(value.shape[axis], length, stride, dilation)
-    return Window((*resized(value.shape, axis, count), length), value.steps, (real(value),), axis, stride, dilation)
+    return Window(
+        (*resized(value.shape, axis, count), length), value.steps, (real(value),), axis, stride, dilation
+    )
 
 
 def fold(windows: Node, shape: Shape, axis: int, stride: Size, dilation: Size) -> Node:

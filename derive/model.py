@@ -50,7 +50,9 @@ class Model:
         defaults = {}
         for name, parameter in parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD, parameter.POSITIONAL_ONLY):
-                raise ModelError(f"{self.name}: every parameter must be an ordinary named one, and {name} is not")
+                raise ModelError(
+                    f"{self.name}: every parameter must be an ordinary named one, and {name} is not"
+                )
             if name not in self.shapes:
                 if parameter.default is parameter.empty:
                     raise ModelError(f'{self.name}: {name} has no shape; declare one, as in {name}="B D"')

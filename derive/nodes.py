@@ -30,7 +30,9 @@ def node(cls: type[T]) -> type[T]:
 @lru_cache(maxsize=1 << 16)
 def _expression_key(expr: Expr) -> str:
     if not expr.args:
-        return f"{type(expr).__name__}:{expr.name}:{getattr(expr, 'value', '')}" if expr.is_Symbol else str(expr)
+        return (
+            f"{type(expr).__name__}:{expr.name}:{getattr(expr, 'value', '')}" if expr.is_Symbol else str(expr)
+        )
     return f"{type(expr).__name__}({','.join(map(_expression_key, expr.args))})"
 
 

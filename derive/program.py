@@ -50,4 +50,6 @@ class Program:
 
     def rewritten(self, change: Callable[[Node], Node]) -> "Program":
         """With `change` applied to each right side."""
-        return replace(self, equations=tuple(replace(each, value=change(each.value)) for each in self.equations))
+        return replace(
+            self, equations=tuple(replace(each, value=change(each.value)) for each in self.equations)
+        )

@@ -4,6 +4,7 @@ Truth values are the numbers 0 and 1, so that a condition is an ordinary operand
 expression holds only sums, products, powers, numbers (`pi`, `oo` and `nan` too), symbols and `PRIMITIVES`.
 """
 
+import inspect
 import operator
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -14,8 +15,8 @@ import sympy
 from showgrad.derive.sizes import ONE, ZERO, Expr
 
 
-class Constant(sympy.Symbol):
-    """A number that the user gave a name, such as `eps=1e-5`. It prints by name and runs by value."""
+class Tagged(sympy.Symbol):
+    """A symbol that carries a value."""
 
     __slots__ = ("value",)
     value: Expr
@@ -30,6 +31,12 @@ class Constant(sympy.Symbol):
 
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.name, self.value), {}
+
+
+class Constant(Tagged):
+    """A number that the user gave a name, such as `eps=1e-5`. It prints by name and runs by value."""
+
+    __slots__ = ()
 
 
 class Scalar(sympy.Function):
@@ -70,6 +77,10 @@ class Equal(Truth):
     holds = staticmethod(operator.eq)
 
 
+class OneHot(Equal):
+    """Whether a position along an axis is the one that an index names. Exactly one position is."""
+
+
 class Not(Truth):
     """1 where the argument is zero."""
 
@@ -107,10 +118,22 @@ class detach(Scalar):
         return ZERO
 
 
+class keeping_nan(Scalar):
+    """The second argument, or NaN where the first is NaN; likewise its derivative."""
+
+    @classmethod
+    def eval(cls, watched: Expr, value: Expr) -> Expr:
+        return value if watched.is_number else None
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        return keeping_nan(self.args[0], slope) if (slope := self.args[1].diff(symbol)) != 0 else ZERO
+
+
 class Defined(Scalar):
     """A function that keeps its name in print, and is differentiated through its definition."""
 
     definition: ClassVar[Callable[..., Expr]]
+    parameters: ClassVar[tuple[str, ...]]
 
     def expanded(self) -> Expr:
         return type(self).definition(*self.args)
@@ -125,15 +148,20 @@ class Defined(Scalar):
 
 @cache
 def _slope(function: type[Defined], count: int, position: int) -> tuple[tuple[Expr, ...], Expr]:
-    from showgrad.derive.exponentials import in_sigmoids
+    from showgrad.derive.exponentials import stable_form
 
     symbols = sympy.symbols(f"u:{count}", real=True)
-    return symbols, in_sigmoids(function.definition(*symbols).diff(symbols[position]))
+    return symbols, stable_form(function.definition(*symbols).diff(symbols[position]), complements=True)
 
 
 def defined(definition: Callable[..., Expr]) -> Any:
     """Make a named scalar function from its definition."""
-    members = {"definition": staticmethod(definition), "__doc__": definition.__doc__, "__module__": __name__}
+    members: dict[str, Any] = {
+        "definition": staticmethod(definition),
+        "__doc__": definition.__doc__,
+        "__module__": __name__,
+    }
+    members["parameters"] = tuple(inspect.signature(definition).parameters)
     return type(Defined)(definition.__name__, (Defined,), members)
 
 
@@ -155,6 +183,18 @@ def log1p(x: Expr) -> Expr:
 @defined
 def expm1(x: Expr) -> Expr:
     return sympy.exp(x) - 1
+
+
+@defined
+def log1mexp(x: Expr) -> Expr:
+    """log(1 - exp(x)) for negative x, in whichever form does not cancel."""
+    return Where(Greater(x, -sympy.log(2)), sympy.log(-expm1(x)), log1p(-sympy.exp(x)))
+
+
+@defined
+def erfc(x: Expr) -> Expr:
+    """SymPy's own turns erfc(-x) into 2 - erfc(x), which loses the tail."""
+    return sympy.erfc(x)
 
 
 @defined
@@ -205,12 +245,24 @@ def silu(x: Expr) -> Expr:
 @defined
 def normal_cdf(x: Expr) -> Expr:
     """Φ, the distribution function of the standard normal."""
-    return sympy.erfc(-x / sympy.sqrt(2)) / 2
+    return erfc(-x / sympy.sqrt(2)) / 2
 
 
 @defined
 def gelu(x: Expr) -> Expr:
     return x * normal_cdf(x)
+
+
+@defined
+def gelu_tanh(x: Expr) -> Expr:
+    """The approximation of GELU by tanh."""
+    return x * (1 + sympy.tanh(sympy.sqrt(2 / sympy.pi) * (x + sympy.Rational("0.044715") * x**3))) / 2
+
+
+@defined
+def bounded(x: Expr, low: Expr, high: Expr) -> Expr:
+    """A clamp that counts as flat at its bounds, like PyTorch's hardtanh."""
+    return Where(GreaterEqual(low, x), low, Where(GreaterEqual(x, high), high, x))
 
 
 @defined
@@ -221,7 +273,7 @@ def clamp(x: Expr, low: Expr, high: Expr) -> Expr:
 
 PRIMITIVES: tuple[Any, ...] = (
     *(sympy.exp, sympy.log, sympy.tanh, sympy.sinh, sympy.cosh, sympy.sin, sympy.cos, sympy.tan, sympy.atan),
-    *(sympy.erf, sympy.erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum),
+    *(sympy.erf, erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum),
     *(Greater, GreaterEqual, Equal, Not, And, Or, Where),
 )
 """What a back end must evaluate. All but `Where` and the truth values give NaN for NaN."""

@@ -96,7 +96,11 @@ def parse_spec(text: str, constants: Mapping[str, object]) -> Spec:
     if "simplex" in properties and shape[-1:] in ((), (LEADING,)):
         raise ModelError("a simplex needs a named last axis to sum over")
     kinds = properties - {"constant"}
-    if len(kinds) > 1 and kinds not in ({"positive", "simplex"}, {"symmetric", "spd"}, {"symmetric", "positive"}):
+    if len(kinds) > 1 and kinds not in (
+        {"positive", "simplex"},
+        {"symmetric", "spd"},
+        {"symmetric", "positive"},
+    ):
         raise ModelError(f"the properties {' and '.join(sorted(kinds))} do not go together")
     return Spec(shape, frozenset(properties), classes)
 
@@ -152,10 +156,12 @@ class Signature:
         self.size_names = tuple(
             dict.fromkeys(each.name for size in declared for each in sorted(size.free_symbols, key=str))
         )
-        self._solutions = self._plan_solutions()
+        self.solutions = self._plan_solutions()
         found: dict[Expr, Requirement] = {}
         lookups: dict[str, set[int | None]] = {}
-        lines = [(var, None) for var in program.inputs] + [(each.value, each.source) for each in program.equations]
+        lines = [(var, None) for var in program.inputs] + [
+            (each.value, each.source) for each in program.equations
+        ]
         for root, source in lines:
             for value in walk(root):
                 for condition, reason in conditions(value):
@@ -191,10 +197,14 @@ class Signature:
                     if len(roots) == 1:
                         known.add(symbol)
                         solutions.append((symbol.name, name, axis, roots[0]))
-        mentioned = [each for spec in self.specs.values() for each in (*spec.shape, spec.classes or sizes.ONE)]
+        mentioned = [
+            each for spec in self.specs.values() for each in (*spec.shape, spec.classes or sizes.ONE)
+        ]
         if missing := sympy.Tuple(*mentioned).free_symbols - known:
             names = " and ".join(sorted(map(str, missing)))
-            raise ModelError(f"no input's shape settles the size {names}: give it an axis of its own, or a number")
+            raise ModelError(
+                f"no input's shape settles the size {names}: give it an axis of its own, or a number"
+            )
         return solutions
 
     def unmet(self, values: Mapping[str, int]) -> Requirement | None:
@@ -219,7 +229,7 @@ class Signature:
             if open_ended and leading is None:
                 leading, origins[LEADING.name] = tuple(shapes[name][: spare + 1]), name
         values = {} if leading is None else {LEADING.name: int(sympy.prod(leading))}
-        for symbol, name, axis, formula in self._solutions:
+        for symbol, name, axis, formula in self.solutions:
             found = sympy.S(sizes.evaluate(formula, {**values, "axis length": shapes[name][axis]}))
             if not (found.is_Integer and found > 0):
                 raise InputError(f"{described(name)}: that would make {symbol} = {found}")
@@ -238,5 +248,7 @@ class Signature:
                     f"{leading if each == LEADING.name else values[each]} from {origins[each]}"
                     for each in symbols
                 ]
-                raise InputError(f"{described(name)}: expected {expected}" + "".join(f", {each}" for each in causes))
+                raise InputError(
+                    f"{described(name)}: expected {expected}" + "".join(f", {each}" for each in causes)
+                )
         return binding

@@ -73,7 +73,9 @@ def _evaluator(value: Size) -> Callable[[Mapping[str, int]], Any]:
     if value.is_Symbol:
         name = value.name
         return lambda sizes: sizes[name]
-    return lambda sizes: value.xreplace({each: sympy.Integer(sizes[each.name]) for each in value.free_symbols})
+    return lambda sizes: value.xreplace(
+        {each: sympy.Integer(sizes[each.name]) for each in value.free_symbols}
+    )
 
 
 def evaluate(value: Size, sizes: Mapping[str, int]) -> Any:

@@ -1,0 +1,185 @@
+"""Any program in terms of the primitives that a back end prints.
+
+Those are the nodes other than `Softmax`, `Diagonal`, `Convolution`, `Pool` and `Unpool`; of the reductions,
+`sum`, `max`, `min`, `argmax` and `argmin`; and of the scalar functions, `scalars.PRIMITIVES`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from showgrad.derive import build, indexing, scalars, sliding, sweep
+from showgrad.derive.exponentials import stable_form
+from showgrad.derive.nodes import Convolution, Diagonal, Node, Pointwise, Pool, Reduce, Softmax, Unpool, Var
+from showgrad.derive.program import Program
+from showgrad.derive.scalars import (
+    Equal,
+    Greater,
+    Where,
+    absolute,
+    log1p,
+    maximum,
+    sigmoid,
+    substitute,
+    transform,
+)
+from showgrad.derive.sizes import ONE, ZERO, Expr
+from showgrad.derive.stable import Evaluated
+
+SCALAR_FORMS: dict[Any, Callable[..., Expr]] = {
+    scalars.relu: lambda x: maximum(x, 0),
+    scalars.softplus: lambda x: maximum(x, 0) + log1p(sympy.exp(-absolute(x))),
+    scalars.logaddexp: lambda a, b: (
+        maximum(a, b) + Where(Equal(a, b), sympy.log(2), log1p(sympy.exp(-absolute(a - b))))
+    ),
+    scalars.gelu_tanh: lambda x: stable_form(scalars.gelu_tanh.definition(x), complements=True),
+    scalars.keeping_nan: lambda x, value: Where(Equal(x, x), value, sympy.nan),
+    scalars.detach: lambda x: x,
+    scalars.OneHot: Equal,
+}
+"""How a function is evaluated, where its definition would overflow or lose a NaN."""
+
+
+def primitive(expr: Expr) -> Expr:
+    def expanded(part: Expr) -> Expr:
+        if part.func in SCALAR_FORMS:
+            return primitive(SCALAR_FORMS[part.func](*part.args))
+        if isinstance(part, scalars.Defined) and part.func not in scalars.PRIMITIVES:
+            return primitive(part.expanded())
+        return absolute(*part.args) if part.func is sympy.Abs else part
+
+    return transform(scalars.by_value(expr), expanded)
+
+
+def _transposed(forward: Callable[[Node], Node], like: Node, g: Node) -> Node:
+    """What `forward` passes back to its operand, here `like`."""
+    hole = Var(like.shape, g.steps if like.steps is None else like.steps, (), "", "input")
+    result = forward(hole)
+    g = build.spread(g, g.shape, result.steps)
+    flow = sweep.pull_back(result, g, hole.__eq__, Evaluated(Program((), (), ())))[hole]
+    return build.replacer({hole: build.spread(like, hole.shape, hole.steps)})(flow.value)
+
+
+def _shifted(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node, Node]:
+    """The largest element if it is finite, x less that, and the sum of the exponentials of the difference."""
+    largest = build.reduce("max", x, axes, keepdims=len(axes) < x.ndim)
+    top = build.apply(lambda m: Where(Greater(sympy.oo, absolute(m)), m, 0), largest)
+    below = build.subtract(x, top)
+    return top, below, build.reduce("sum", build.apply(sympy.exp, below), axes, keepdims=len(axes) < x.ndim)
+
+
+def _reduction(node: Reduce) -> Node:
+    x, axes, count = node.value, node.axes, build.count(node.value, node.axes)
+
+    def total(value: Node) -> Node:
+        return build.reduce("sum", value, axes, node.keepdims)
+
+    match node.op:
+        case "mean":
+            return build.divide(total(x), count)
+        case "var":
+            leading = axes == tuple(range(len(axes)))
+            deviation = build.subtract(x, build.reduce("mean", x, axes, node.keepdims or not leading))
+            return build.divide(total(build.multiply(deviation, deviation)), count - node.correction)
+        case "norm":
+            return build.apply(sympy.sqrt, total(build.multiply(x, x)))
+        case "logsumexp":
+            top, _, sums = _shifted(x, axes)
+            return indexing.reshape(build.apply(lambda m, s: m + sympy.log(s), top, sums), node.shape)
+        case "first_max" | "first_min":
+            return build.reduce("max" if node.op == "first_max" else "min", x, axes, node.keepdims)
+    return node
+
+
+def definition(node: Node) -> Node:
+    """A node in terms of simpler ones; a primitive as it is."""
+    match node:
+        case Reduce():
+            return _reduction(node)
+        case Softmax():
+            _, below, sums = _shifted(node.value, node.axes)
+            if node.log:  # The choice keeps the subtractions apart, or the logarithm could be rounded away.
+                return build.apply(lambda d, s: Where(s, d, sympy.nan) - sympy.log(s), below, sums)
+            return build.apply(lambda d, s: sympy.exp(d) / s, below, sums)
+        case Diagonal():
+            n, batch = node.shape[-1], node.value.shape[: -1 if node.embed else -2]
+            if node.embed:
+                return indexing.reshape(
+                    indexing.embed(node.value, (*batch, n * n), len(batch), ZERO, n + 1), node.shape
+                )
+            return indexing.slice_(indexing.reshape(node.value, (*batch, n * n)), len(batch), 0, n, n + 1)
+        case Convolution(face="output"):
+            return sliding.convolved(node.value, node.operands[1], node.sliding, node.groups)
+        case Convolution(face="input"):
+            g, weight = node.operands
+            like = build.full(node.shape, ONE, node.steps)
+            return _transposed(lambda x: sliding.convolved(x, weight, node.sliding, node.groups), like, g)
+        case Convolution(face="weight"):
+            x, g = node.operands
+            like = build.full(node.shape, ONE, node.steps)
+            return _transposed(
+                lambda weight: sliding.convolved(x, weight, node.sliding, node.groups), like, g
+            )
+        case Pool():
+            return sliding.pooled(node.op, node.value, node.sliding)
+        case Unpool():
+            return _transposed(
+                lambda x: sliding.pooled(node.op, x, node.sliding), node.operands[1], node.value
+            )
+    return node
+
+
+def lowered(program: Program) -> Program:
+    squashed = {
+        target.symbol: value
+        for target, value in program.definitions.items()
+        if isinstance(value, Pointwise) and value.expr.func in (sigmoid, sympy.tanh)
+    }
+    logarithms = {
+        target.symbol
+        for target, value in program.definitions.items()
+        if (isinstance(value, Softmax) and value.log)
+        or (isinstance(value, Pointwise) and value.expr.func is sympy.log)
+    }
+
+    def accurate(node: Node) -> Node:
+        """1 - z as σ(-a) where z = σ(a), and 0 log 0 as 0."""
+        if not isinstance(node, Pointwise):
+            return node
+        named = {each.symbol: squashed[each.symbol] for each in node.operands if each.symbol in squashed}
+        logs = logarithms | {each.symbol for each in node.operands if isinstance(each, Softmax) and each.log}
+        data = {each.symbol for each in node.operands}
+
+        def improved(part: Expr) -> Expr:
+            if part.is_Add:
+                opened = substitute(part, {symbol: value.expr for symbol, value in named.items()})
+                if (better := stable_form(opened, complements=True)) != opened:
+                    return substitute(better, {value.expr: symbol for symbol, value in named.items()})
+            if part.is_Mul and any(_is_logarithm(each, logs) for each in part.args):
+                weights = [
+                    each for each in part.args if each.free_symbols & data and not _is_logarithm(each, logs)
+                ]
+                weights = [each for each in weights if not (each.is_Pow and not each.exp.is_positive)]
+                return Where(sympy.Mul(*weights), part, 0)
+            return part
+
+        sources = [each for value in named.values() for each in value.operands]
+        return build.pointwise(
+            transform(node.expr, improved), [*node.operands, *sources], node.shape, node.steps
+        )
+
+    def lower(node: Node) -> Node:
+        if isinstance(node, Pointwise):
+            return build.pointwise(primitive(node.expr), node.operands, node.shape, node.steps)
+        simpler = definition(node)
+        return node if simpler is node else lowering(simpler)
+
+    lowering = build.rewriter(lower)
+    return program.pruned().rewritten(build.rewriter(accurate)).rewritten(lowering)
+
+
+def _is_logarithm(factor: Expr, symbols: set[Expr]) -> bool:
+    """Whether a factor is, or has a term that is, a logarithm of data, which may be -inf."""
+    terms = [term.as_coeff_Mul()[1] for term in sympy.Add.make_args(factor)]
+    return any(term in symbols or (term.func in (sympy.log, log1p) and not term.is_number) for term in terms)
