@@ -163,7 +163,7 @@ class TorchArray:
         self.tensor = copy.flip(flipped)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._result(self.tensor.unbind()))
+        return map(type(self), self.tensor.unbind())
 
     def __len__(self) -> int:
         return len(self.tensor)

@@ -96,7 +96,7 @@ class Translation:
             return self._numpy(value)
         if package == "torch":
             return lambda *args, **options: wrapped(arrays.call_torch(value, *args, **options), self.kind)
-        if FUNCTIONS.get(getattr(value, "__name__", "")) is value:
+        if any(value is each for each in FUNCTIONS.values()):
             return self._ours(value)
         return self._copy(value) if isinstance(value, FunctionType) else value
 

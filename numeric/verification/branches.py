@@ -101,7 +101,7 @@ def branches(model: Model) -> list[Branch]:
 
 def selections(model: Model) -> list[Node]:
     """Nodes that say which element each maximum and minimum picks."""
-    found = []
+    found: list[Node] = []
     for node in walk(*(each.value for each in model.program.equations)):
         if isinstance(node, nodes.Reduce) and ("max" in node.op or "min" in node.op):
             extreme = build.reduce(

@@ -50,8 +50,8 @@ class Quantity:
             among, np.where(np.isinf(errors), 1e300 + difference(got, expected) * 1e290, errors), -1
         )
         element = tuple(map(int, np.unravel_index(np.argmax(ranks), errors.shape)))
-        values = (float(each[element]) for each in (np.asarray(got), np.asarray(expected), errors))
-        return Mismatch(self.name, element, *values, sample=sample)  # type: ignore[misc]
+        ours, theirs, error = (float(np.asarray(each)[element]) for each in (got, expected, errors))
+        return Mismatch(self.name, element, ours, theirs, error, sample)
 
     def concrete(self, binding: Binding) -> tuple[int, ...]:
         return binding.shape(self.shape)

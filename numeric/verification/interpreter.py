@@ -54,7 +54,7 @@ class Interpreter:
 
     def at(self, node: Node, t: Step = None) -> Array:
         """A node's value at one step. There is no recursion, so a loop may be of any length."""
-        pending = [root := _key(node, t)]
+        pending, waiting = [root := _key(node, t)], set()
         with np.errstate(all="ignore"):
             while pending:
                 if pending[-1] in self._values:
@@ -62,6 +62,9 @@ class Interpreter:
                     continue
                 needs = [_key(*each) for each in self._needs(*pending[-1])]
                 if missing := [each for each in needs if each not in self._values]:
+                    if pending[-1] in waiting:
+                        raise ValueError("the equations define a value in terms of itself")
+                    waiting.add(pending[-1])
                     pending += missing
                     continue
                 current, step = pending.pop()
@@ -92,7 +95,8 @@ class Interpreter:
                 yield from ((each, t) for each in node.operands)
 
     def _computed(self, node: Node, t: Step, operands: list[Array]) -> Array:
-        x, numbers, shape = operands[0] if operands else None, self.arithmetic, self._shape(node)
+        x: Array = operands[0] if operands else None
+        numbers, shape = self.arithmetic, self._shape(node)
         match node:
             case Var() if node in self.given:
                 return self.given[node] if t is None else self.given[node][t]

@@ -122,7 +122,8 @@ class Trial:
             if redraws and (again := survey.found(case.point.binding, case.sample.scale, case.sample.layout)):
                 self.run(again, survey, redraws - 1)
                 return
-        mismatches, upheld = [], False
+        mismatches: list[Mismatch] = []
+        upheld = False
         for quantity in filter(wrong.__contains__, referee.quantities):
             call, mismatch = wrong[quantity]
             if len(mismatches) < _SETTLED:

@@ -147,7 +147,8 @@ def _of_kernels(
     kernel_of: Callable[[Derivation, str], Kernel],
 ) -> list[Check]:
     model, device = survey.model, survey.oracle.device
-    checks, trials = [], {}
+    checks: list[Check] = []
+    trials: dict[str, Trial] = {}
     for backend in backends:
         try:
             kernel = kernel_of(survey.derivation, backend)
