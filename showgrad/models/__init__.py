@@ -22,6 +22,7 @@ GROUPS = {
     "regularisation": "Regularisation",
     "networks": "Networks",
     "recurrent": "Recurrent",
+    "modern": "Normalisation and attention",
 }
 """Each group's module, and its title."""
 

@@ -1,6 +1,6 @@
 """Recurrent networks. Rows are examples, except in `rnn_linear`, which is written for one column."""
 
-from showgrad import sigmoid, stack, tanh
+from showgrad import cross_entropy, layer_norm, sigmoid, stack, tanh
 from showgrad.models import entry
 from showgrad.numeric.eager import Array
 
@@ -87,6 +87,67 @@ def lstm(
         c_tilde = tanh(x_t @ W_xc + h @ W_hc + b_c)
         c = f * c + i * c_tilde
         h = o * tanh(c)
+        hs.append(h)
+    return stack(hs)
+
+
+@entry(x="T B: index V", y="T B: index V", h="B H", W_xh="V H", W_hh="H H", b_h="H", W_hq="H V", b_q="V")
+def rnn_language_model(
+    x: Array, y: Array, h: Array,
+    W_xh: Array, W_hh: Array, b_h: Array,
+    W_hq: Array, b_q: Array,
+) -> Array:
+    """A recurrent network that reads tokens x and predicts the next ones y; the loss is in nats per token."""
+    losses = []
+    for x_t, y_t in zip(x, y, strict=True):
+        h = tanh(W_xh[x_t] + h @ W_hh + b_h)
+        o = h @ W_hq + b_q
+        ell = cross_entropy(o, y_t)
+        losses.append(ell)
+    L = stack(losses).mean()
+    return L
+
+
+@entry(x="T B D", h="B H", c="B H", **_gates("ifoc"), p_i="H", p_f="H", p_o="H")
+def lstm_peephole(
+    x: Array, h: Array, c: Array,
+    W_xi: Array, W_hi: Array, b_i: Array, p_i: Array,
+    W_xf: Array, W_hf: Array, b_f: Array, p_f: Array,
+    W_xo: Array, W_ho: Array, b_o: Array, p_o: Array,
+    W_xc: Array, W_hc: Array, b_c: Array,
+) -> Array:
+    """An LSTM whose gates also see the cell: the old one for input and forgetting, the new one for output."""
+    hs = []
+    for x_t in x:
+        i = sigmoid(x_t @ W_xi + h @ W_hi + p_i * c + b_i)
+        f = sigmoid(x_t @ W_xf + h @ W_hf + p_f * c + b_f)
+        c_tilde = tanh(x_t @ W_xc + h @ W_hc + b_c)
+        c = f * c + i * c_tilde
+        o = sigmoid(x_t @ W_xo + h @ W_ho + p_o * c + b_o)
+        h = o * tanh(c)
+        hs.append(h)
+    return stack(hs)
+
+
+@entry(x="T B D", h="B H", c="B H", **_gates("ifoc"), gamma="H", beta="H")
+def lstm_layer_norm(
+    x: Array, h: Array, c: Array,
+    W_xi: Array, W_hi: Array, b_i: Array,
+    W_xf: Array, W_hf: Array, b_f: Array,
+    W_xo: Array, W_ho: Array, b_o: Array,
+    W_xc: Array, W_hc: Array, b_c: Array,
+    gamma: Array, beta: Array, eps: float = 1e-5,
+) -> Array:
+    """An LSTM that normalises its cell, across the units, before the output gate reads it."""
+    hs = []
+    for x_t in x:
+        i = sigmoid(x_t @ W_xi + h @ W_hi + b_i)
+        f = sigmoid(x_t @ W_xf + h @ W_hf + b_f)
+        o = sigmoid(x_t @ W_xo + h @ W_ho + b_o)
+        c_tilde = tanh(x_t @ W_xc + h @ W_hc + b_c)
+        c = f * c + i * c_tilde
+        n = layer_norm(c, c.shape[-1:], gamma, beta, eps)
+        h = o * tanh(n)
         hs.append(h)
     return stack(hs)
 # fmt: on

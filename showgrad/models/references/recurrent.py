@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -40,3 +41,11 @@ def gru_torch(
 def lstm(x: Tensor, h: Tensor, c: Tensor, **weights: Tensor) -> Tensor:
     bias = torch.cat([weights[f"b_{gate}"] for gate in "ifco"])
     return run_module(nn.LSTM, x, (h[None], c[None]), "ifco", weights, [bias, torch.zeros_like(bias)])
+
+
+@reference("rnn_language_model", "nn.RNN, F.cross_entropy")
+def rnn_language_model(
+    x: Tensor, y: Tensor, h: Tensor, W_hq: Tensor, b_q: Tensor, **weights: Tensor
+) -> Tensor:
+    states = rnn(F.one_hot(x, len(b_q)).to(h.dtype), h, **weights)
+    return F.cross_entropy(F.linear(states, W_hq.T, b_q).flatten(0, 1), y.flatten())
