@@ -160,7 +160,7 @@ class Module:
         }
         inputs = dict(zip(plan.inputs, parameters, strict=True))
         seeds = {seed: names.new(seed.name) for seed in plan.seeds}
-        statements = Statements(plan, self.dialect, names, inputs | seeds, sizes)
+        statements = Statements(plan, self.dialect, names, inputs | seeds, sizes, self.derivation.numbers)
         saved = statements.read_by_backward() if plan.seeds else set()
         lines = [f"{name} = {self.copy(name)}" for value, name in inputs.items() if value in saved]
         if lines:
@@ -189,7 +189,7 @@ class Module:
         for name, shape in flattened.items():
             optional.append(f"{name} = {name}.reshape({self._flat(name, shape)})")
         optional += [f"{sizes[LEADING.name]} = {name}.shape[0]" for name in list(flattened)[:1]]
-        for symbol, name, axis, formula in self.model.signature._solutions:
+        for symbol, name, axis, formula in self.model.signature.solutions:
             length = f"{by_name[name]}.shape[{axis + len(self.model.specs[name].shape)}]"
             optional.append(f"{sizes[symbol]} = {size_code(formula, {**sizes, 'axis length': length})}")
         used, kept = _words("\n".join(["def f():", *_indented(body)])), list[str]()

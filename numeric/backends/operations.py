@@ -170,7 +170,9 @@ class Operations:
 
     def _slice(self, value: Value) -> Code:
         node = value.node
-        place = self.size(node.start) if node.drop else ":".join(self._bounds(node, value)).removeprefix("0")
+        bounds = [self.size(node.start)] if node.drop else self._bounds(node, value)
+        colon = " : " if any(" " in each for each in bounds) else ":"
+        place = colon.join(bounds) if node.drop else colon.join(bounds).removeprefix("0").strip()
         return Code(f"{wrapped(self.operand(value.operands[0]))}[{':, ' * self._axis(value)}{place}]")
 
     def _embed(self, value: Value) -> Code:

@@ -9,8 +9,10 @@ from showgrad.derive.sizes import Expr
 from showgrad.numeric.backends.operations import Operations
 from showgrad.numeric.backends.printing import Names, wrapped
 from showgrad.numeric.plan.plan import Plan
-from showgrad.numeric.plan.values import Loop, Value
+from showgrad.numeric.plan.values import Loop, Value, ancestors
 
+_LONGEST_NAME = 28
+_BETWEEN_STEPS = ("_prev", "_next", "_carry")
 _TIME_VIEWS = (nodes.At, nodes.Stack, nodes.Edge)
 
 
@@ -21,7 +23,7 @@ def _occurrences(expr: Expr, terms: list[Expr]) -> Counter[Expr]:
     return found + found if expr.is_Pow and expr.exp == -2 else found
 
 
-def suggested_name(value: Value, depth: int = 2) -> str:
+def suggested_name(value: Value, depth: int = 3) -> str:
     """A name for a value that no equation names, such as `x_W` or `exp_z`."""
     if value.name or not depth:
         return value.name
@@ -30,15 +32,20 @@ def suggested_name(value: Value, depth: int = 2) -> str:
         return f"{parts[0] or 'state'}_{'prev' if value.node.lag == 1 else 'next'}"
     if value.is_view:
         return suggested_name(value.operands[0], depth)
-    kind = type(value.node).__name__.lower()
+    kind = value.node.op if value.is_a(nodes.Reduce) else type(value.node).__name__.lower()
     if value.is_a(Pointwise):
         expr = value.node.expr
-        kind = "terms" if expr.is_Add else "factors" if expr.is_Mul else type(expr).__name__.lower()
-    elif value.is_a(nodes.Reduce):
-        kind = value.node.op
-    elif value.is_a(nodes.Contract):
-        return "_".join(each or "product" for each in parts)
-    return "_".join(filter(None, (kind, *parts[:1])))
+        negated = len(expr.args) == 1 and expr.args[0].could_extract_minus_sign()
+        kind = "terms" if expr.is_Add else type(expr).__name__.lower() + "_minus" * negated
+    both = value.is_a(nodes.Contract) or kind == "mul"
+    words = [each for each in (parts if both and len(parts) == 2 else [kind, *parts[:1]]) if each]
+    return "_".join(words) if 0 < len("_".join(words)) <= _LONGEST_NAME else "product" if both else kind
+
+
+def comment(value: Value, numbers: Mapping[Var, int]) -> str:
+    """The numbers of the equations that a value computes, to end its line with."""
+    found = [str(numbers[each]) for each in value.targets if each in numbers]
+    return f"  # ({', '.join(found)})" if found else ""
 
 
 class Statements:
@@ -51,7 +58,9 @@ class Statements:
         names: Names,
         inputs: Mapping[Value, str],
         size_names: Mapping[str, str],
+        numbers: Mapping[Var, int],
     ) -> None:
+        self.numbers = numbers
         self.plan, self.dialect, self.size_names = plan, dialect, size_names
         self.all_steps = dialect(size_names, self.whole, whole=True)
         self.arrays: dict[Value, str] = dict(inputs)
@@ -65,7 +74,9 @@ class Statements:
                 self.arrays[value] = names.new(name, f"{name}_all" if value.steps else name)
             if value in plan.loop_of:
                 self.steps[value] = (
-                    names.new(f"{name}_t") if value in self.arrays or value.name else names.new(name)
+                    names.new(f"{name}_t")
+                    if value in self.arrays or not name.endswith(_BETWEEN_STEPS)
+                    else names.new(name)
                 )
 
     def _uses(self, value: Value) -> list[Value | None]:
@@ -140,20 +151,16 @@ class Statements:
         return None if value.is_view or value.is_a(Var) or borrowed or not value.shape else value
 
     def read_by_backward(self) -> set[Value]:
-        """The forward values whose memory the pullback reads."""
-        pending = [each for value in self.plan.values if value.backward for each in value.operands]
-        pending += self.plan.gradients.values()
-        found = set()
-        while pending:
-            value = pending.pop()
-            if value not in found and not value.backward:
-                found.add(value)
-                borrows = value.is_a(Pointwise) and self.dialect(self.size_names, str, False).is_broadcast(
-                    value
-                )
-                if value.is_view or borrows or value.is_a(Shift) or self.owner(value) is None:
-                    pending += value.operands
-        return found
+        """The forward values whose memory the pullback may read."""
+        read = [each for value in self.plan.values if value.backward for each in value.operands]
+        bases = {each.base for each in (*read, *self.plan.gradients.values())}
+        one_step = self.dialect(self.size_names, str, whole=False)
+        borrowed = [
+            each
+            for each in bases
+            if each.is_a(Pointwise) and (one_step.is_broadcast(each) or self.all_steps.is_broadcast(each))
+        ]
+        return {each for each in (*bases, *ancestors(borrowed)) if not each.backward}
 
     def lines(self, backward: bool) -> list[str]:
         lines = []
@@ -166,8 +173,7 @@ class Statements:
         return lines
 
     def _assignment(self, value: Value, target: str, code: Callable[[Value], str]) -> str:
-        numbers = ", ".join(map(str, value.numbers))
-        return f"{target} = {code(value)}" + (f"  # ({numbers})" if numbers else "")
+        return f"{target} = {code(value)}{comment(value, self.numbers)}"
 
     def _loop(self, loop: Loop) -> list[str]:
         one_step = self._stepper(loop)
@@ -180,7 +186,7 @@ class Statements:
         body = [f"{self.arrays[value]}[t] = {self.steps[value]}" for value in shifts if value in stored]
         for value in loop.body:
             if value in self.steps and not value.is_a(Shift):
-                target = f"{self.arrays[value]}[t] = " * (value in stored) + self.steps[value]
+                target = (f"{self.arrays[value]}[t] = " if value in stored else "") + self.steps[value]
                 body.append(self._assignment(value, target, one_step.code))
         updates = {self.steps[value]: wrapped(one_step.operand(value.operands[0])) for value in shifts}
         body.append(f"{', '.join(updates)} = {', '.join(updates.values())}")

@@ -1,7 +1,7 @@
 """From equations to a graph of values, in which whatever is computed twice is shared."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import sympy
@@ -56,7 +56,7 @@ def _summed(node: Node) -> Node:
 class Graph:
     """The values that compute `results`. `named` lists the equations' own values, in the program's order."""
 
-    def __init__(self, program: Program, results: Sequence[Var], numbers: Mapping[Var, int]) -> None:
+    def __init__(self, program: Program, results: Sequence[Var]) -> None:
         needed = program.needed_by(results)
         equations = [each for each in program.equations if each.target in needed]
         self.inputs = [Value(var, name=var.name) for var in program.inputs]
@@ -67,14 +67,24 @@ class Graph:
         self.named: list[Value] = []
         for equation in equations:
             value = self._values[equation.target] = self._value(equation.value)
+            if value.is_a(nodes.Stack) and not value.operands[0].name:
+                value = value.operands[0]
             value.name = value.name or name_of(equation.target)
-            if equation.target in numbers and not value.is_a(Var):
-                value.numbers += (numbers[equation.target],)
+            value.targets += (equation.target,)
             self.named.append(value)
         while self._shifts:
             shift, operand = self._shifts.pop()
             shift.operands[0] = self._value(operand)
+        self._name_carries()
         self.results = [self._values[var] for var in results]
+
+    def _name_carries(self) -> None:
+        """What one step passes to the next is named after the equation that receives it."""
+        for user in self.named:
+            for shift in user.operands:
+                if shift.is_a(nodes.Shift) and not shift.operands[0].name and not shift.operands[0].is_view:
+                    shift.operands[0].name = f"{user.name}_carry"
+                    shift.name = shift.name or f"{user.name}_{'prev' if shift.node.lag == 1 else 'next'}"
 
     @staticmethod
     def _count_uses(roots: list[Node]) -> Counter[Expr]:

@@ -64,7 +64,10 @@ def hoist(results: Sequence[Value]) -> None:
             )
             value.node = replace(value.node, expr=expr)
             value.terms = expressions.leaves(expr, known)
+            hoisted = [known[term] for term in value.terms if known[term] not in value.operands]
             value.operands = [known[term] for term in value.terms]
+            for part in hoisted if value.name else ():
+                part.name = f"{value.name}_{'fixed' if expr.is_Add else 'factor'}"
 
 
 def _hoisted(expr: Expr, known: dict[Expr, Value], cyclic: set[Expr]) -> Expr:

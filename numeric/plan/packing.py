@@ -7,6 +7,7 @@ and one for both weight gradients.
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import sympy
 
@@ -40,36 +41,54 @@ def _form(product: Value, side: int) -> Hashable:
     return product.node.left, product.node.right, product.node.out, side
 
 
+def _joint_name(parts: list[Value]) -> str:
+    """`W_hzr` for `W_hz` and `W_hr`."""
+    names = [part.name or part.base.name for part in parts]
+    shared = len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))))
+    endings = [name[shared:] for name in names]
+    return (
+        names[0][:shared] + ("" if max(map(len, endings)) == 1 else "_").join(endings) if all(names) else ""
+    )
+
+
 class _Packer:
-    def __init__(self, results: Sequence[Value], order: Sequence[Value]) -> None:
-        needed = set(ancestors(results))
-        self.values = [value for value in ancestors([*order, *results]) if value in needed]
+    def __init__(self, results: Sequence[Value]) -> None:
+        self.values = ancestors(results)
         self.results = set(results)
         self.loops = recurrences(results)
         self.readers = readers_of(self.values)
         self.joins: dict[tuple[frozenset[Value], int], Value] = {}
+        self.parts: dict[Value, list[Value]] = {}
         self.shared: set[Value] = set()
 
     def joined(self, parts: list[Value], axis: int) -> Value:
         known = self.joins.get((frozenset(parts), axis))
-        if known is not None and known.operands == parts:
+        if known is not None and self.parts[known] == parts:
             return known
         shape = indexing.resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-        names = [part.name for part in parts]
-        prefix = names[0][: names[0].rfind("_") + 1]
-        prefix = prefix if all(each.startswith(prefix) for each in names) else ""
-        name = prefix + "_".join(each.removeprefix(prefix) for each in names)
-        join = Value(Join(shape, parts[0].steps, (), axis), parts, name=name if all(names) else "")
+        join = Value(Join(shape, parts[0].steps, (), axis), list(parts), name=_joint_name(parts))
         self.joins.setdefault((frozenset(parts), axis), join)
+        self.parts[join] = parts
         return join
+
+    def nest(self) -> None:
+        """A join that holds all of a smaller one, in order, is made of that one."""
+        joins = sorted(self.parts, key=lambda each: -len(self.parts[each]))
+        for place, outer in enumerate(joins):
+            for inner in joins[place + 1 :]:
+                parts = self.parts[inner]
+                if inner.node.axis == outer.node.axis and parts[0] in outer.operands:
+                    start = outer.operands.index(parts[0])
+                    if outer.operands[start : start + len(parts)] == parts:
+                        outer.operands[start : start + len(parts)] = [inner]
 
     def in_known_order(self, products: list[Value], side: int, axis: int) -> list[Value] | None:
         """The products in the order of an existing join of their operands on one side."""
         by_part = {each.operands[side]: each for each in products}
         known = self.joins.get((frozenset(by_part), axis))
-        if known is None or not len(known.operands) == len(by_part) == len(products):
+        if known is None or not len(self.parts[known]) == len(by_part) == len(products):
             return None
-        return [by_part[part] for part in known.operands]
+        return [by_part[part] for part in self.parts[known]]
 
     def side_by_side(self, products: list[Value], side: int) -> None:
         """Products that share their other operand become slices of one."""
@@ -88,7 +107,7 @@ class _Packer:
             each.operands = [packed]
             start = sizes.size(start + each.shape[out_axis])
 
-    def projections(self) -> None:
+    def projections(self, inputs: Sequence[Value]) -> None:
         siblings: dict[Hashable, list[Value]] = defaultdict(list)
         sides = {}
         for value in self.values:
@@ -101,7 +120,10 @@ class _Packer:
                         sides[value] = side
         for products in siblings.values():
             if len(products) > 1:
-                self.side_by_side(products, sides[products[0]])
+                side = sides[products[0]]
+                self.side_by_side(
+                    sorted(products, key=lambda each: inputs.index(each.operands[side].base)), side
+                )
 
     def sums(self, value: Value) -> None:
         """Terms that are products with the parts of one packed weight become one product."""
@@ -155,11 +177,12 @@ class _Packer:
                     self.side_by_side(products, side)
 
 
-def pack(results: Sequence[Value], order: Sequence[Value]) -> None:
-    """Pack sibling products in place. Parts are joined in the `order` of the values that use them."""
-    packer = _Packer(results, order)
-    packer.projections()
+def pack(results: Sequence[Value], inputs: Sequence[Value]) -> None:
+    """Pack sibling products in place. Weights are joined in the order of the `inputs`."""
+    packer = _Packer(results)
+    packer.projections(inputs)
     for value in packer.values:
         if value.is_a(Pointwise) and value.node.expr.is_Add and value.node.expr not in value.terms:
             packer.sums(value)
     packer.weight_gradients()
+    packer.nest()

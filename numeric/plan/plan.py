@@ -40,8 +40,8 @@ def plan(derivation: Derivation, gradients: bool) -> Plan:
     """A fresh plan for the outputs alone, or for the gradients too."""
     program = derivation.program
     inputs, outputs = len(derivation.model.specs), len(derivation.seeds)
-    graph = Graph(program, program.outputs if gradients else program.outputs[:outputs], derivation.numbers)
-    packing.pack(graph.results, graph.named)
+    graph = Graph(program, program.outputs if gradients else program.outputs[:outputs])
+    packing.pack(graph.results, graph.inputs)
     loops.hoist(graph.results)
     forward = {*ancestors(graph.results[:outputs]), *graph.inputs[:inputs]}
     for value in ancestors(graph.results):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from showgrad.derive import nodes
-from showgrad.derive.nodes import Node, Pointwise
+from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.sizes import Expr, Shape, Size
 
 T = TypeVar("T")
@@ -29,14 +29,14 @@ class Value:
 
     A `Var` is an input. In a `Pointwise`, `terms` holds the subexpression that each operand stands for.
     There is no `Total`: a product, sum or scatter that has no steps, while an operand has, adds over them.
-    `numbers` are those of the equations that the value computes.
+    `targets` are the left sides of the equations that the value computes.
     """
 
     node: Any
     operands: list["Value"] = field(default_factory=list)
     terms: list[Expr] = field(default_factory=list)
     name: str = ""
-    numbers: tuple[int, ...] = ()
+    targets: tuple[Var, ...] = ()
     backward: bool = False
 
     @property

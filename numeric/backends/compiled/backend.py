@@ -73,7 +73,7 @@ class CompiledBackend:
 
     @cached_property
     def source(self) -> str:
-        return listing(self.derivation.model, self._schedule("fused")[0])
+        return listing(self.derivation, self._schedule("fused")[0])
 
     def library_for(self, inputs: Values) -> Arrays:
         return NUMPY_ARRAYS

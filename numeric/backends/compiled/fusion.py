@@ -14,7 +14,7 @@ from showgrad.numeric.backends.compiled.lowering import Copy
 from showgrad.numeric.backends.compiled.spaces import Labels, Space
 from showgrad.numeric.backends.module import fitted, listed
 from showgrad.numeric.backends.printing import Code, Names, ScalarPrinter
-from showgrad.numeric.backends.statements import suggested_name
+from showgrad.numeric.backends.statements import comment, suggested_name
 from showgrad.numeric.plan import expressions
 from showgrad.numeric.plan.values import Value, postorder
 
@@ -66,7 +66,7 @@ class Group:
         pointwise = [each for each in self.members if each.is_a(Pointwise)]
         return sum(expressions.cost(each.node.expr, each.terms) for each in pointwise)
 
-    def source(self, name: str) -> str:
+    def source(self, name: str, numbers: Mapping[nodes.Var, int]) -> str:
         """A function from one element of each load to one of each store, or to its share of a reduction."""
         names = Names(_RESERVED.split())
         parameters = {load: names.new(suggested_name(load[0]) or "value") for load in self.loads}
@@ -82,11 +82,11 @@ class Group:
                 ]
                 code = GroupPrinter(terms, integers, {}).array(member.node.expr)
                 codes[member] = names.new(suggested_name(member) or "value")
-                numbers = f"  # ({', '.join(map(str, member.numbers))})" if member.numbers else ""
-                lines += fitted(f"    {codes[member]} = {code}{numbers}")
+                lines += fitted(f"    {codes[member]} = {code}{comment(member, numbers)}")
             else:
                 codes[member] = f"position({', '.join(operands)})" if len(operands) > 1 else operands[0]
-        summary = f"Over {shape_text(self.spaces[self.members[0]].shape)}: {', '.join(map(described, self.stores))}."
+        shape = shape_text(self.spaces[self.members[0]].shape)
+        summary = f"Over {shape}: {', '.join(map(described, self.stores))}."
         results = [codes[each] for each in self.stores]
         returned = listed("return (", results, ")") if len(results) > 1 else [f"return {results[0]}"]
         head = listed(f"def {name}(", list(parameters.values()), "):")
@@ -94,7 +94,7 @@ class Group:
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = executed(self.source("group"), {})["group"]
+        function: Callable[..., Any] = executed(self.source("group", {}), {})["group"]
         return function
 
 
@@ -134,7 +134,7 @@ def fuse(
         for base, gap in gaps:
             users[base].append((value, gap))
     for value in reversed(values):  # As late as possible, to be near the users.
-        if users[value] and is_elementwise(value):
+        if users[value] and value.is_a(Pointwise, Gather):
             levels[value] = min(levels[user] - gap for user, gap in users[value])
 
     alike: dict[object, list[Value]] = defaultdict(list)

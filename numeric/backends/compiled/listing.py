@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from showgrad.derive.model import Model
+from showgrad.derive.derivation import Derivation
 from showgrad.derive.nodes import Shift
 from showgrad.derive.sizes import size_text
 from showgrad.numeric.backends.compiled.fusion import Group
@@ -11,7 +11,7 @@ from showgrad.numeric.backends.module import docstring
 from showgrad.numeric.backends.statements import suggested_name
 
 
-def listing(model: Model, schedule: Scheduler) -> str:
+def listing(derivation: Derivation, schedule: Scheduler) -> str:
     groups: list[str] = []
 
     def lines(items: Iterable[Task | Sweep], indent: str) -> list[str]:
@@ -28,7 +28,7 @@ def listing(model: Model, schedule: Scheduler) -> str:
                 *lines(item.after, "    "),
             ]
         if isinstance(item, Group):
-            groups.append(item.source(f"group_{len(groups) + 1}"))
+            groups.append(item.source(f"group_{len(groups) + 1}", derivation.numbers))
             return [f"group_{len(groups)}"]
         name, operands = suggested_name(item), [suggested_name(each) or "..." for each in item.operands]
         if item.is_a(Shift):
@@ -45,7 +45,7 @@ def listing(model: Model, schedule: Scheduler) -> str:
         )
         order += lines(stage.items, "    ")
     head = docstring(
-        f"{model.name} and its gradients, as showgrad compiles them.",
+        f"{derivation.model.name} and its gradients, as showgrad compiles them.",
         "Each group is traced on vectors of the processor's width and compiled with Numba's LLVM. Loops "
         "that numba compiles once call the groups and the matrix products in this order:",
         "\n".join(order),

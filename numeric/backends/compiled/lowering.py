@@ -117,6 +117,7 @@ class _Lowering:
         backward = [value for value in ancestors(self.roots) if value.backward and not value.is_view]
         read = {operand.base for value in backward for operand in value.operands}
         costs: dict[Value, int] = {}
+        read |= {value for value in self.plan.values if self._spares_two(value, read)}
 
         def is_at_hand(operand: Value, user: Value) -> bool:
             base = operand.base
@@ -141,6 +142,11 @@ class _Lowering:
         clones = {value: value.clone(backward=True) for value in costs}
         for value in (*backward, *clones.values()):
             value.operands = [_rebased(each, lambda base: clones.get(base, base)) for each in value.operands]
+
+    def _spares_two(self, value: Value, read: set[Value]) -> bool:
+        """Whether keeping this value spares keeping two others, which are functions of it alone."""
+        readers = self.plan.readers.get(value, ())
+        return sum(each in read and each.is_a(Pointwise) and each.operands == [value] for each in readers) > 1
 
     def _complete(self, value: Value) -> None:
         """Give a value the further operands that its machine code needs."""

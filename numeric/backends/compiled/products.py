@@ -200,7 +200,7 @@ class _Route:
         if rest := width % panel:
             ends = [each.sliced(at, whole, None).sliced(at + 1, 0, rest) for each in (source, target)]
             nests += [
-                filling(target.sliced(at, whole, None), 0, self.dtype),
+                filling(target.sliced(at, whole, None).sliced(at + 1, rest, panel - rest), 0, self.dtype),
                 copying(ends[0], ends[1], self.dtype),
             ]
         return nests

@@ -103,7 +103,8 @@ class Scheduler:
             )
             if not worth:
                 return stages + self._serial(self._items(units))
-            stages += [*self._stages(earlier, excluded | {size}), Stage(size, self._items(inside))]
+            stages += self._stages(earlier, excluded | {size})
+            stages += [Stage(size, items)] if (items := self._items(inside)) else []
             units = later
         return stages
 

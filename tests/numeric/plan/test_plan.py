@@ -1,0 +1,28 @@
+import showgrad as sg
+from showgrad.derive.nodes import Contract
+from showgrad.numeric.plan.plan import plan
+from showgrad.numeric.plan.values import Loop
+
+
+def products(model, wrt=None, gradients=True):
+    """How many products are inside each loop, and how many outside all."""
+    units = plan(sg.differentiate(model, wrt), gradients).units
+    inside = [sum(each.is_a(Contract) for each in unit.body) for unit in units if isinstance(unit, Loop)]
+    return inside, sum(unit.is_a(Contract) for unit in units if not isinstance(unit, Loop))
+
+
+def test_gates_are_packed_and_input_products_hoisted():
+    assert products(sg.catalog["lstm"]) == ([1, 1], 4)
+    assert products(sg.catalog["gru"]) == ([2, 2], 5)
+
+
+def test_work_that_is_not_asked_for_is_dropped():
+    assert products(sg.catalog["lstm"], gradients=False) == ([1], 1)
+    assert products(sg.catalog["lstm"], wrt=["h"]) == ([1, 1], 1)
+
+
+def test_a_repeated_function_is_computed_once():
+    made = plan(sg.differentiate(sg.formula("sum(exp(x) * w + exp(x) * v)", x="n", w="n", v="n")), True)
+    source = sg.kernel(sg.formula("sum(exp(x) * w + exp(x) * v)", x="n", w="n", v="n"), "numpy").source
+    assert list(made.gradients) == ["x", "w", "v"]
+    assert source.partition("def vjp")[2].count("np.exp(") == 1
