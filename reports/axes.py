@@ -1,12 +1,12 @@
-"""Which axes matrix notation may leave unsaid."""
+"""Which axes matrix notation may leave unsaid, and the equal forms of a node that print best."""
 
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import sympy
 
-from showgrad.derive import build, scalars
-from showgrad.derive.nodes import Iota, Node, Pointwise, Reduce, Reshape, Total
+from showgrad.derive import build, indexing, scalars
+from showgrad.derive.nodes import Iota, Node, Pointwise, Reduce, Reshape, Scatter, Stack, Total
 from showgrad.derive.sizes import Expr, Shape
 
 
@@ -16,10 +16,14 @@ class NeedsEntries(Exception):
 
 @dataclass(frozen=True)
 class Scope:
-    """The step at which loop values are read, if any, and how many index letters are in use."""
+    """The step at which loop values are read, if any, and how many index letters are in use.
+
+    `interior` is the lag of the shifts whose boundary has an equation of its own, or 0.
+    """
 
     when: Expr | None = None
     bound: int = 0
+    interior: int = 0
 
 
 def long_axes(shape: Shape) -> list[int]:
@@ -58,6 +62,35 @@ def aligned(operand: Node, shape: Shape) -> bool:
         kept = [axis for axis in long_axes(bare.value.shape) if axis not in bare.axes]
         return bare.value.ndim == len(shape) and kept == actual
     return actual == [axis + len(shape) - bare.ndim for axis in long_axes(bare.shape)]
+
+
+def _tidy(node: Node) -> Node:
+    if (
+        isinstance(node, Scatter)
+        and isinstance(node.value, Stack)
+        and not node.batch
+        and node.operands[1].ndim
+    ):
+        labels = indexing.at(node.operands[1])
+        return indexing.total(indexing.scatter(node.value.value, labels, node.shape, 0, node.skip))
+    if not (isinstance(node, Total) or (isinstance(node, Reduce) and node.op in ("sum", "mean"))):
+        return node
+    inner = node.value
+    if isinstance(inner, Pointwise) and all(
+        each.as_coeff_Mul()[0] < 0 for each in sympy.Add.make_args(inner.expr)
+    ):
+        positive = build.pointwise(-inner.expr, inner.operands, inner.shape, inner.steps)
+        return build.multiply(-1, replace(node, operands=(positive,)))
+    if isinstance(node, Reduce) and isinstance(inner, Reduce) and node.op == inner.op:
+        kept = [axis for axis in range(inner.value.ndim) if inner.keepdims or axis not in inner.axes]
+        axes = {*inner.axes, *(kept[axis] for axis in node.axes)}
+        return indexing.reshape(build.reduce(node.op, inner.value, axes), node.shape)
+    return node
+
+
+def tidied(node: Node) -> Node:
+    """The same value with nested sums as one, signs in front of sums, and lookups undone step by step."""
+    return build.rewriter(_tidy)(node)
 
 
 def with_sums(node: Pointwise) -> tuple[Expr, list[Node]]:

@@ -1,17 +1,12 @@
-"""The derivation itself: for each gradient, the chain rule, the local derivatives and the result."""
+"""The derivation itself: for each gradient, the local derivatives, the chain rule and the result."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
-import sympy
-
-from showgrad.derive import build
-from showgrad.derive.nodes import At, Edge, Node, Shift, Stack, Total, Var, variables, walk
-from showgrad.derive.sizes import ONE, Expr
-from showgrad.derive.steps import Slope, Step, Term
-from showgrad.reports import maths, symbols, working
-from showgrad.reports.axes import core
+from showgrad.derive.nodes import Softmax, variables, walk
+from showgrad.derive.steps import Slope, Step
+from showgrad.reports import links, maths, symbols, working
 from showgrad.reports.context import Context
 from showgrad.reports.document import (
     Block,
@@ -27,196 +22,107 @@ from showgrad.reports.document import (
     paragraph,
     series,
 )
+from showgrad.reports.links import Link, is_loss, source_of
 from showgrad.reports.maths import Math, atom
-from showgrad.reports.printer import Printer
 
-_WIDEST_INLINE = 24.0
-
-
-@dataclass(frozen=True)
-class _Link:
-    """A term of the chain rule: `user` at step `user_time` reads `source` at step `time`."""
-
-    term: Term
-    user: Var
-    user_time: Expr | None
-    source: Var
-    time: Expr | None
-    summed: bool
+_MINOR = {
+    *("sum rule", "copy", "reshape", "constant factor", "sum over steps"),
+    *("carried from the next step", "shared by all steps", "one step of a sequence", "initial state"),
+}
+"""Rules that go without saying, or that the text around them states. They are named if no other is."""
 
 
-def _source(step: Step) -> Var:
-    assert step.target.of is not None
-    return step.target.of
+def groups(context: Context) -> list[list[Step]]:
+    """The steps in order. Inputs that one equation reads in the same way are derived together."""
+
+    def kind(step: Step) -> object:
+        found = links.links(context, step)
+        alone = source_of(step) not in context.forward.inputs or step.simplified is not None
+        return step.target if alone or len(step.terms) != 1 or not found else (found[0].user, found[0].summed)
+
+    return [list(group) for _, group in groupby(context.derivation.steps, kind)]
 
 
-def _link(context: Context, step: Step, term: Term, user: Var) -> _Link:
-    source, t = _source(step), context.notation.time
-    per_step = source.steps is not None or isinstance(step.value, Stack)
-    definition = context.forward.definitions[user]
-    if user.steps is None:
-        stacked = per_step and isinstance(definition, Stack)
-        return _Link(term, user, t - term.lag if stacked else None, source, t if per_step else None, False)
-    nodes = list(walk(definition))
-    readers = [each for each in nodes if source in each.operands]
-    if source.steps is not None or (per_step and all(isinstance(each, At) for each in readers)):
-        return _Link(term, user, t - term.lag, source, t, False)
-    if readers and all(isinstance(each, Shift) and each.lag == readers[0].lag for each in readers):  # type: ignore[attr-defined]
-        return _Link(term, user, ONE if readers[0].lag > 0 else user.steps, source, None, False)  # type: ignore[attr-defined]
-    return _Link(
-        term, user, sympy.Symbol(f"{t.name}_prime") if per_step else t, source, t if per_step else None, True
-    )
-
-
-def _jacobian(context: Context, link: _Link) -> Math:
-    notation = context.notation
-    return maths.partial(
-        notation.variable(link.user, link.user_time), notation.variable(link.source, link.time)
-    )
-
-
-def _is_loss(context: Context, var: Var | None) -> bool:
-    return context.derivation.scalar and var == context.forward.outputs[0]
-
-
-def _chain_rule(context: Context, step: Step) -> Math | None:
-    """The chain rule in symbols, unless it would only repeat the left side."""
-    notation = context.notation
-    if all(each.user is None or _is_loss(context, each.user) for each in step.terms):
-        return None
-    terms = []
-    for term in step.terms:
-        if term.user is None:
-            terms.append(context.printer.node(term.value))
-            continue
-        link = _link(context, step, term, term.user)
-        if _is_loss(context, term.user):
-            notation.used.add("direct")
-            terms.append(maths.scripts(maths.fenced(_jacobian(context, link)), maths.words("direct")))
-            continue
-        product = maths.juxtaposed([notation.gradient(link.user, link.user_time), _jacobian(context, link)])
-        if link.summed:
-            start = maths.relation(notation.size(link.user_time), "=", atom("1"))
-            product = maths.over("Σ", start, product, notation.size(link.user.steps))
-        terms.append(product)
-    return maths.added([(False, each) for each in terms])
-
-
-def _local_derivative(context: Context, link: _Link) -> list[Inline]:
-    """The Jacobian of one link: a diagonal where it is one, and otherwise what it does to a gradient."""
-    value = core(link.term.value)
-    while isinstance(value, Total | Stack | Edge | Shift):
-        value = core(value.value)
-    incoming = [each for each in variables(value) if each.of is not None]
-    if len(incoming) != 1 or incoming[0].of != link.user:
-        return []
-    gradient: Node = next(
-        (each for each in walk(value) if isinstance(each, At) and each.value == incoming[0]), incoming[0]
-    )
-    when = link.user_time if link.user_time is not None else link.time
-    jacobian = _jacobian(context, link)
-    expr, operands = build.expression(value)
-    others = [each for each in operands if each != gradient]
-    if (
-        gradient in operands
-        and gradient.shape == value.shape
-        and not any(map(context.notation.is_gradient, others))
-    ):
-        slope = build.pointwise(expr.subs(gradient.symbol, 1), others)
-        written = context.printer.node(slope, when)
-        if slope.ndim:
-            context.notation.used.add("jacobian diag")
-            written = maths.call("diag", written)
-        elif value.ndim:
-            identity = atom(r"\mathbf{I}", "I")
-            written = {"1": identity, "−1": maths.negated(identity)}.get(written.text) or maths.juxtaposed(
-                [written, identity]
-            )
-        return [maths.relation(jacobian, "=", written)] if written.width < _WIDEST_INLINE else []
-    letter = symbols.parse(
-        next((each for each in ("G", "V", "U") if each not in context.notation.taken), "Gamma")
-    )
-    stand_in = letter.math(bold=gradient.ndim > 0)
-    image = Printer(context.notation, {gradient: stand_in}).node(value, when)
-    return [jacobian, " takes ", stand_in, " to ", image] if image.width < _WIDEST_INLINE else []
-
-
-def slope(context: Context, each: Slope) -> Math:
+def _slope(context: Context, each: Slope) -> Math:
     """A scalar derivative, as in σ′(x) = σ(x)(1 − σ(x))."""
     show = context.notation.expressions()
-    function = show(each.function)
-    if each.function.args == (each.variable,) and function.text.startswith(
-        name := show.name(each.function.func).text
-    ):
-        primed = maths.glue(show.name(each.function.func), atom("'", "′", 0.3))
-        left = maths.call(primed, show(each.variable)) if name else function
+    function, name = show(each.function), show.name(each.function.func)
+    if each.function.args == (each.variable,) and function.text.startswith(name.text):
+        left = maths.call(maths.scripts(name, above=symbols.PRIME), show(each.variable))
     else:
         left = maths.juxtaposed([maths.partial(maths.NOTHING, show(each.variable)), function])
     return maths.relation(left, "=", show(each.derivative))
 
 
-def _reason(context: Context, links: Sequence[_Link], cite: bool) -> Text:
-    """One item: the equation that is passed through, its local derivatives, and the rules that gave them."""
-    rules = list(dict.fromkeys(rule for link in links for rule in link.term.rules))
-    slopes = dict.fromkeys(slope(context, each) for link in links for each in link.term.slopes)
-    locals_: list[Inline | list[Inline]] = [
-        each for link in links if (each := _local_derivative(context, link))
+def _facts(context: Context, link: Link) -> list[Inline | list[Inline]]:
+    """The scalar derivatives and softmax Jacobians that a term rests on."""
+    softmaxes = [each for each in walk(context.forward.definitions[link.user]) if isinstance(each, Softmax)]
+    logs = sorted({each.log for each in softmaxes if link.source in variables(each)})
+    return [
+        *(_slope(context, each) for each in link.term.slopes),
+        *(working.softmax_jacobian(context, each) for each in logs),
     ]
-    text: list[Inline] = ["Through ", Ref(links[0].user)] if cite else ["From ", Ref(links[0].user)]
-    text += [", ", *series(locals_)] if locals_ else []
-    text += [", since ", *series(list(slopes))] if slopes else []
-    return [*text, f" ({'; '.join(rules)})." if rules else "."]
 
 
-def _reasons(context: Context, steps: Sequence[Step]) -> list[Text]:
-    items: list[Text] = []
-    for step in steps:
-        for term in step.terms:
-            if term.user is not None:
-                items.append(_reason(context, [_link(context, step, term, term.user)], True))
-    return items
+def _reason(context: Context, link: Link, alone: bool) -> Text:
+    """The equation that a term comes through, the rules that apply there, and its local derivative."""
+    # A rule that is named by its formula, such as "softmax(x) = ...", goes by the function's name.
+    names = [each.partition("(")[0] if "=" in each else each for each in link.term.rules]
+    rules = "; ".join(dict.fromkeys([each for each in names if each not in _MINOR] or names))
+    if not is_loss(context, link.user):
+        local = links.local_derivative(context, link) or ["the local derivative is written out in the result"]
+    elif alone:
+        local = ["differentiate directly by ", context.symbol(link.source)]
+    else:
+        local = ["this gives ", links.chain_term(context, link)]
+    facts = _facts(context, link)
+    using = [", using ", *series(facts)] if facts else []
+    return ["Through ", Ref(link.user), f", {rules}: " if rules else ", ", *local, *using, "."]
 
 
 def _uses(context: Context, steps: Sequence[Step]) -> list[Inline]:
-    """Where the values are read, and so which earlier gradients come in."""
-    terms, many = steps[0].terms, len(steps) > 1
+    """Where the values are read, and so which gradients come in."""
+    found, numbers = links.links(context, steps[0]), context.derivation.numbers
     places: list[Inline | list[Inline]] = []
     for lag, wording in ((0, ""), (-1, " at the next step"), (1, " at the step before")):
-        if users := list(
-            dict.fromkeys(each.user for each in terms if each.user is not None and each.lag == lag)
-        ):
-            places.append(["by ", *series([Ref(each) for each in users]), wording])
-    text: list[Inline] = ["They are " if many else "It is "]
-    if any(each.user is None for each in terms):
+        at_lag = {each.user for each in found if (each.term.lag if each.user.steps is not None else 0) == lag}
+        if users := sorted(at_lag, key=numbers.__getitem__):
+            places.append(["in ", *series([Ref(each) for each in users]), wording])
+    text: list[Inline] = ["They are " if len(steps) > 1 else "It is "]
+    if not steps[0].terms:
+        return ["No result passes a gradient back to it."]
+    if len(found) < len(steps[0].terms):
         text.append("a result of the model" + (", and is also " if places else ""))
-    text += ["read ", *series(places, ", and ")] if places else []
-    links = [_link(context, steps[0], each, each.user) for each in terms if each.user is not None]
-    if any(each.summed for each in links):
+    text += ["used ", *series(places, ", and ")] if places else []
+    if any(each.summed for each in found):
         text.append(" at every step, so the contributions of all steps add")
-    elif len(terms) > 1:
+    elif len(steps[0].terms) > 1:
         text.append(", so these contributions add")
-    read = dict.fromkeys(var for step in steps for var in variables(step.value) if var.role == "gradient")
-    known = sorted(
-        (each for each in read if each in context.derivation.numbers),
-        key=context.derivation.numbers.__getitem__,
-    )
-    if known:
-        text += [
-            ". The gradient that comes in is " if len(known) == 1 else ". The gradients that come in are "
-        ]
+    read = {var for step in steps for var in variables(step.value) if var.role == "gradient"}
+    if known := sorted(read & numbers.keys(), key=numbers.__getitem__):
+        text += [". The incoming gradient is " if len(known) == 1 else ". The incoming gradients are "]
         text += series([Ref(each) for each in known])
     return [*text, "."]
 
 
+def _chain_rule(context: Context, step: Step) -> Math | None:
+    """The chain rule in symbols, unless it would only repeat the left side."""
+    if all(each.user is None or is_loss(context, each.user) for each in step.terms):
+        return None
+    terms = [
+        context.printer.node(each.value)
+        if each.user is None
+        else links.chain_term(context, links.link(context, step, each, each.user))
+        for each in step.terms
+    ]
+    return maths.added([(False, each) for each in terms])
+
+
 def _equations(context: Context, step: Step) -> Iterator[Equation]:
-    result = replace(
-        context.equation(step.target, step.value), key=step.target, number=context.number(step.target)
-    )
+    result = context.equation(step.target, step.value)
+    result = replace(result, key=step.target, number=context.number(step.target))
     chain = _chain_rule(context, step)
-    left = context.notation.variable(
-        step.target,
-        context.notation.time if step.target.steps is not None or isinstance(step.value, Stack) else None,
-    )
+    left = context.notation.variable(step.target, links.time_of(context, step))
     if chain is None:
         yield result
     elif left == result.left:
@@ -227,109 +133,86 @@ def _equations(context: Context, step: Step) -> Iterator[Equation]:
 
 def _afterword(context: Context, step: Step) -> Iterator[Block]:
     if terminal := context.terminal(step):
-        at = maths.relation(
-            context.notation.size(context.notation.time),
-            "=",
-            context.notation.size(context.terminal_time(step)),
-        )
-        yield paragraph(
-            "At ",
-            at,
-            f" there is no {'later' if step.terminal_last else 'earlier'} step, so the recurrence starts "
-            f"from",
-        )
+        missing = "later" if step.terminal_last else "earlier"
+        yield paragraph("At ", context.at_terminal(step), f" there is no {missing} step, which leaves")
         yield Display([terminal])
     if step.simplified is not None:
-        reasons = " and ".join(each.rstrip(".") for each in step.assumptions)
-        yield paragraph(
-            f"Given that {reasons}, " if reasons else "Collecting terms, ", Ref(step.target), " becomes"
-        )
+        opening = ["Since ", *context.assumptions(step), ", "] if step.assumptions else ["Collecting terms, "]
+        yield paragraph(*opening, Ref(step.target), " becomes")
         yield Display([context.equation(step.target, step.simplified)])
 
 
 def _group(context: Context, steps: Sequence[Step]) -> Iterator[Block]:
-    names = series([context.symbol(_source(each)) for each in steps])
-    yield Paragraph(
-        [
-            Strong("Gradients of " if len(steps) > 1 else "Gradient of "),
-            *names,
-            Strong("."),
-            " ",
-            *_uses(context, steps),
-        ]
-    )
-    if reasons := _reasons(context, steps):
+    names = series([context.symbol(source_of(each)) for each in steps])
+    heading = [Strong("Gradients of " if len(steps) > 1 else "Gradient of "), *names, Strong(".")]
+    yield Paragraph([*heading, " ", *_uses(context, steps)])
+    reasons = [
+        _reason(context, each, len(step.terms) == 1) for step in steps for each in links.links(context, step)
+    ]
+    if reasons:
         yield Items(reasons)
     yield Display([each for step in steps for each in _equations(context, step)])
-    for step in steps:
-        yield from _afterword(context, step)
     if context.style.detail == "full":
         yield from working.in_entries(context, steps)
+    for step in steps:
+        yield from _afterword(context, step)
 
 
-def _introduction(context: Context) -> Iterator[Block]:
+def _setting(context: Context) -> Iterator[Inline]:
     derivation, notation = context.derivation, context.notation
     if derivation.scalar:
-        text: list[Inline] = ["The result ", notation.loss, " is a scalar, and we work back from it."]
+        yield from ("The result ", notation.loss, " is a scalar, and we work back from it.")
     else:
-        seeds = series([notation.variable(each) for each in derivation.seeds])
         results = series([context.symbol(each) for each in context.forward.outputs])
-        given = " is given." if len(derivation.seeds) == 1 else " are given."
-        text = [
+        seeds = series([notation.variable(each) for each in derivation.seeds])
+        yield from (
             "Let ",
             notation.loss,
             " be any scalar loss computed from ",
             *results,
             ", so that ",
             *seeds,
-            given,
-        ]
-    text.append(" Each gradient has the shape of its variable.")
+        )
+        yield " is given." if len(derivation.seeds) == 1 else " are given."
+    yield " Each gradient has the shape of its variable."
+    preactivations = [each for each in context.forward.definitions if each.role == "preactivation"]
     if notation.style.notation == "bar":
         plain = symbols.parse("v")
-        text += [
-            " A bar marks a gradient: ",
-            maths.relation(plain.accented("bar").math(), "=", maths.partial(notation.loss, plain.math())),
-            ".",
-        ]
-    elif preactivation := next(
-        (each.target for each in context.forward.equations if each.target.role == "preactivation"), None
-    ):
-        when = None if preactivation.steps is None else notation.time
-        short = maths.relation(
-            notation.gradient(preactivation, when),
-            "=",
-            maths.partial(notation.loss, notation.variable(preactivation, when)),
+        example = maths.relation(
+            plain.accented("bar").math(), "=", maths.partial(notation.loss, plain.math())
         )
-        text += [" The gradient of a pre-activation has a short name, as in ", short, "."]
-    text.append(
-        " By the chain rule, a value's gradient has one term for each equation that reads the value: the "
+        yield from (" A bar marks a gradient: ", example, ".")
+    elif preactivations:
+        var = preactivations[0]
+        when = None if var.steps is None else notation.time
+        long_form = maths.partial(notation.loss, notation.variable(var, when))
+        example = maths.relation(notation.gradient(var, when), "=", long_form)
+        yield from (" The gradient of a pre-activation has a short name, as in ", example, ".")
+
+
+def _method(context: Context) -> Iterator[Inline]:
+    used = context.notation.used
+    yield (
+        "By the chain rule, a value's gradient has one term for each equation that uses the value: the "
         "gradient"
-        " of that equation's left side, multiplied into its local derivative and summed over its entries."
+        " of that equation's left side times its local derivative, summed over the left side's entries."
     )
-    if "jacobian diag" in notation.used:
-        text += [
-            " Where each entry depends only on the entry in the same place, the local derivative is "
-            "diagonal, and is written ",
-            maths.operator("diag"),
+    if "diagonal Jacobian" in used:
+        diagonal = maths.call("diag", atom(r"\cdot", "·"))
+        yield from (" An entrywise operation has a diagonal local derivative, written ", diagonal, ".")
+    if "identity" in used:
+        yield " That of a plain copy is the identity."
+    if "stand-in" in used:
+        letter = links.stand_in(context)
+        yield from (
+            " In general a local derivative is best given by what it does to an incoming gradient ",
+            letter,
             ".",
-        ]
-    if "direct" in notation.used:
-        text.append(" A term marked “direct” does not pass through any other equation.")
-    yield Paragraph(text)
+        )
+    if "direct" in used:
+        yield " A term marked “direct” passes through no other equation."
 
 
 def section(context: Context) -> Section:
-    def kind(step: Step) -> object:
-        """Inputs that the same equations read in the same way are derived together."""
-        if _source(step) not in context.forward.inputs or step.simplified is not None or len(step.terms) != 1:
-            return step.target
-        term = step.terms[0]
-        return term.user, term.lag, term.user is not None and _link(context, step, term, term.user).summed
-
-    steps = [
-        block
-        for _, group in groupby(context.derivation.steps, kind)
-        for block in _group(context, list(group))
-    ]
-    return Section("Backward pass", [*_introduction(context), *steps])
+    steps = [block for group in groups(context) for block in _group(context, group)]
+    return Section("Backward pass", [paragraph(*_setting(context)), paragraph(*_method(context)), *steps])

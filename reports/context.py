@@ -1,10 +1,13 @@
 """What every section of a model's report works from."""
 
+import re
+
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.nodes import Node, Stack, Var
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import Step
-from showgrad.reports.document import Equation
+from showgrad.reports import maths
+from showgrad.reports.document import Equation, Inline, series
 from showgrad.reports.maths import Math
 from showgrad.reports.notation import Notation
 from showgrad.reports.phases import step_range
@@ -22,27 +25,43 @@ class Context:
         reused = [step.target.of for step in derivation.steps if len(step.terms) > 1 and step.target.of]
         self.notation = Notation(self.forward, self.style, reused)
         self.printer = Printer(self.notation)
+        self._recurrences = {step.target: step for step in derivation.steps if step.terminal is not None}
 
     def symbol(self, var: Var) -> Math:
         """A variable as running text names it."""
         return self.printer.node(var)
 
     def equation(self, target: Var, value: Node, when: Expr | None = None, entries: bool = False) -> Equation:
-        """`target = value`, without a number."""
-        left, right = self.printer.equation(target, value, when, entries)
-        each_step = step_range(self.notation, value.shape[0]) if isinstance(value, Stack) else None
-        return Equation(left, [right], note=each_step)
+        """`target = value`, without a number. A recurrence leaves out its terminal step."""
+        step = self._recurrences.get(target) if when is None else None
+        interior = 0 if step is None else -1 if step.terminal_last else 1
+        left, right = self.printer.equation(target, value, when, entries, interior)
+        note = step_range(self.notation, value.shape[0]) if isinstance(value, Stack) else None
+        if step is not None:
+            note = self.at_terminal(step, "<" if step.terminal_last else ">")
+        return Equation(left, [right], note=note)
 
     def number(self, target: Var) -> str:
         return str(self.derivation.numbers[target])
 
-    def terminal_time(self, step: Step) -> Expr:
-        return step.target.steps if step.terminal_last else ONE
+    def at_terminal(self, step: Step, relation: str = "=") -> Math:
+        """t = T, or another relation between t and the step at which a backward recurrence starts."""
+        time, start = (self.notation.size(each) for each in (self.notation.time, _terminal_time(step)))
+        return maths.relation(time, relation, start)
 
     def terminal(self, step: Step) -> Equation | None:
         """The equation of the step at which a backward recurrence starts."""
         return (
-            None
-            if step.terminal is None
-            else self.equation(step.target, step.terminal, self.terminal_time(step))
+            None if step.terminal is None else self.equation(step.target, step.terminal, _terminal_time(step))
         )
+
+    def assumptions(self, step: Step) -> list[Inline]:
+        """What a step's shorter form relies on, with the inputs' names as their symbols."""
+        inputs = {each.name: self.symbol(each) for each in self.forward.inputs}
+        names = "|".join(map(re.escape, inputs))
+        sentences = [re.split(rf"(?:^|(?<=of ))({names})\b", each, maxsplit=1) for each in step.assumptions]
+        return series([[inputs.get(piece, piece) for piece in each if piece] for each in sentences])
+
+
+def _terminal_time(step: Step) -> Expr:
+    return step.target.steps if step.terminal_last else ONE

@@ -19,6 +19,7 @@ _SENTENCES = {
     "index": r"Subscripts pick entries, counting from 0, and a colon keeps a whole axis: "
     r"$[\mathbf{A}]_{i,{:}}|[A]_{i,:}$ "
     r"is row $i|i$. A sum without limits runs over the whole axis.",
+    "beyond": "A term that refers to a gradient before the first step or after the last is zero.",
     "comprehension": r"$(a_{i,j})_{i,j}|(a_{i,j})_{i,j}$ is the array that has these entries.",
     "slice": "A range $a{:}b|a:b$ runs from position $a|a$, counted from 0, up to but not including $b|b$.",
     "embed": r"$\operatorname{embed}|embed$ puts its argument at the positions in its subscript, and "

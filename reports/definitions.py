@@ -73,7 +73,7 @@ def _source(function: Callable[..., Any]) -> ast.FunctionDef:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except (OSError, TypeError, SyntaxError):
         tree = None
-    if not isinstance(tree, ast.FunctionDef):
+    if not isinstance(tree, ast.FunctionDef) or tree.name != function.__name__:  # The file may have changed.
         raise ReportError(f"the source of {function!r} cannot be found; define it with def in a file")
     if ast.get_docstring(tree) is not None:
         tree.body = tree.body[1:]
@@ -88,7 +88,11 @@ def arguments(function: Any) -> list[sympy.Symbol]:
 def definition(function: Any) -> Math:
     """The right side of a named scalar function's definition, in its own parameters."""
     by_sympy = Expressions()(function.definition(*arguments(function)))
-    match _source(function.definition).body:
+    try:
+        body = _source(function.definition).body
+    except ReportError:
+        return by_sympy
+    match body:
         case [ast.Return(value=ast.expr() as value)] if tex := _typeset(value):
             return replace(maths.from_latex(tex, by_sympy.text), level=by_sympy.level)
     return by_sympy

@@ -44,6 +44,11 @@ Text: TypeAlias = Sequence[Inline]
 class Paragraph:
     text: Text
 
+    @property
+    def headed(self) -> bool:
+        """Whether it opens with a heading in bold, and so wants more space above."""
+        return bool(self.text) and isinstance(self.text[0], Strong)
+
 
 @dataclass(frozen=True)
 class Items:
@@ -58,6 +63,7 @@ class Equation:
 
     An equation with a `key` is numbered: by `number` if given, and otherwise after all those that have one.
     One that `repeats` a key shows that key's number again. `note` is a short condition, such as a range of t.
+    One that is `beside` the one before shares its line where there is room.
     """
 
     left: Math
@@ -67,6 +73,7 @@ class Equation:
     repeats: Hashable = None
     note: Math | None = None
     relation: str = "="
+    beside: bool = False
 
 
 @dataclass(frozen=True)

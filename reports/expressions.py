@@ -66,6 +66,20 @@ def number(value: Expr) -> Math:
     )
 
 
+def _reciprocal(power: Expr) -> Expr:
+    return power.base if power.exp == -1 else sympy.Pow(power.base, -power.exp, evaluate=False)
+
+
+def _roots_below(coefficient: Expr, factors: list[Expr]) -> tuple[Expr, list[Expr]]:
+    """SymPy's √2 / (2 √π) as 1 / √(2π)."""
+    roots = [each for each in factors if each.is_Pow and each.is_number and abs(each.exp) == sympy.S.Half]
+    above = sympy.Mul(*(each.base for each in roots if each.exp > 0))
+    if not roots or not (coefficient.is_Rational and above.is_Integer and coefficient.q % above == 0):
+        return coefficient, factors
+    below = sympy.Pow(sympy.Mul(*(each.base for each in roots)), -sympy.S.Half, evaluate=False)
+    return coefficient * above, [below, *(each for each in factors if each not in roots)]
+
+
 def indicator(condition: Math) -> Math:
     return maths.glue(atom(r"\mathbb{I}", "𝕀"), maths.fenced(condition, "[]"))
 
@@ -129,9 +143,10 @@ class Expressions:
     def _product(self, coefficient: Expr, factors: list[Expr]) -> Math:
         if not factors:
             return _NAMED.get(coefficient) or number(coefficient)
+        coefficient, factors = _roots_below(coefficient, factors)
         factors = sorted(factors, key=self._factor_place)
         top = [each for each in factors if not self._divides(each)]
-        bottom = [each.base**-each.exp for each in factors if self._divides(each)]
+        bottom = [_reciprocal(each) for each in factors if self._divides(each)]
         decimal = not coefficient.is_Rational or number(coefficient).level != Level.QUOTIENT
         if decimal and coefficient.is_Rational and coefficient.p == 1 and bottom:
             decimal = coefficient.q > 1000
@@ -148,7 +163,10 @@ class Expressions:
             leaves = self._leaves(each)
             small = not piece.tall and not any(leaf.gradient for leaf in leaves)
             early = varying and piece.level != Level.OPERATOR
-            group = above if not leaves or (varying and small) else before if early else after
+            plain = (
+                each.is_Symbol and piece.level == Level.ATOM and piece.width < 1.5 and not self._tensor(each)
+            )
+            group = above if not leaves or (small and (varying or plain)) else before if early else after
             group.append((self._tensor(each), piece))
         below = [(self._tensor(each), self._factor(each)) for each in bottom]
         quotient = maths.fraction(self._joined(above) if above else atom("1"), self._joined(below))
@@ -156,10 +174,16 @@ class Expressions:
             self.used.add("entrywise")
         return self._joined([*before, (any(tensor for tensor, _ in above + below), quotient), *after])
 
-    def _factor_place(self, factor: Expr) -> tuple[bool, bool, list[int], bool, Any]:
+    def _factor_place(self, factor: Expr) -> tuple[bool, bool, list[int], int, Any]:
         leaves = self._leaves(factor)
         gradient = any(each.gradient for each in leaves)
-        return bool(leaves), not gradient, self._place(factor), not factor.is_Symbol, factor.sort_key()
+        return (
+            bool(leaves),
+            not gradient,
+            self._place(factor),
+            2 * factor.is_Add + (not factor.is_Symbol),
+            factor.sort_key(),
+        )
 
     @staticmethod
     def _divides(factor: Expr) -> bool:
@@ -231,6 +255,8 @@ class Expressions:
 
     def _function(self, expr: Expr) -> Math:
         name = type(expr).__name__
+        if isinstance(expr, scalars.keeping_nan):
+            return self(expr.args[1])
         if isinstance(expr, scalars.log1p):
             return maths.call("log", maths.added([(False, atom("1")), self._signed(expr.args[0])]))
         if isinstance(expr, scalars.expm1):
@@ -249,9 +275,8 @@ class Expressions:
         """A truth value as a statement."""
         if isinstance(expr, scalars.Not):
             return self.condition(expr.args[0], not negate)
-        if type(expr) in _COMPARISONS:
-            left, right = expr.args
-            symbol = _COMPARISONS[type(expr)][negate]
+        if signs := next((each for kind, each in _COMPARISONS.items() if isinstance(expr, kind)), None):
+            (left, right), symbol = expr.args, signs[negate]
             if not self._leaves(left) and (self._leaves(right) or left.is_number):
                 left, right, symbol = right, left, symbol.translate(str.maketrans("<>≤≥", "><≥≤"))
             return maths.relation(self(left), symbol, self(right))

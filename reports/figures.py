@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from showgrad.numeric.verification.verdict import Verdict
 
 _X = sympy.Symbol("x", real=True)
-_NOT_ACTIVATIONS = (scalars.log1p, scalars.expm1, scalars.sign)
+_NOT_ACTIVATIONS = (scalars.log1p, scalars.expm1, scalars.log1mexp, scalars.erfc, scalars.sign)
 
 
 def graph(context: Context) -> Iterator[Figure]:

@@ -1,5 +1,6 @@
 """The sections that set a model out: its symbols and its forward pass."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -38,7 +39,15 @@ _PROPERTIES = {
     "mask": "mask of zeros and ones",
     "constant": "held constant",
 }
-_SELF_EXPLANATORY = (scalars.log1p, scalars.expm1, scalars.absolute, scalars.maximum, scalars.minimum)
+_SYMBOLS_WIDTH = 11.0
+_SELF_EXPLANATORY = (
+    scalars.log1p,
+    scalars.expm1,
+    scalars.erfc,
+    scalars.absolute,
+    scalars.maximum,
+    scalars.minimum,
+)
 
 
 def _role(context: Context, var: Var) -> Text:
@@ -58,17 +67,23 @@ def _role(context: Context, var: Var) -> Text:
     return series([start, *facts], ", ")
 
 
+def _named_in_code(context: Context, var: Var) -> bool:
+    sources = [each.source for each in context.forward.equations if each.target == var]
+    return all(
+        each is not None and re.search(rf"\b{re.escape(var.name)}\s*[-+*/]?=", each.text) for each in sources
+    )
+
+
 def _symbol_rows(context: Context) -> Iterator[list[Text]]:
     """One row for each kind of input and of result: those of one shape and role share it."""
     groups: dict[Any, list[Var]] = {}
     for var in dict.fromkeys([*context.forward.inputs, *context.forward.outputs]):
         groups.setdefault((var.shape, tuple(_role(context, var))), []).append(var)
     for (shape, role), members in groups.items():
-        for start in range(0, len(members), 4):
-            some = members[start : start + 4]
-            names = (
-                series([Code(each.name) for each in some], ", ") if some[0] in context.forward.inputs else []
-            )
+        count = max(1, int(_SYMBOLS_WIDTH / max(context.symbol(each).width + 0.5 for each in members)))
+        for start in range(0, len(members), count):
+            some = members[start : start + count]
+            names = series([Code(each.name) for each in some if _named_in_code(context, each)], ", ")
             yield [
                 series([context.symbol(each) for each in some], ", "),
                 names,
@@ -115,6 +130,8 @@ def _starts(context: Context, phase: Phase) -> list[Inline | list[Inline]]:
 
 
 def _lead(context: Context, phase: Phase, first: bool, alone: bool) -> Paragraph:
+    if phase.steps is None and not first and phase.targets <= set(context.forward.outputs):
+        return paragraph("The result is" if len(phase.equations) == 1 else "The results are")
     if phase.steps is None:
         return paragraph("The model computes" if alone else "The model first computes" if first else "Then")
     steps = step_range(context.notation, phase.steps, phase.lag < 0)

@@ -66,7 +66,7 @@ def _boxes(derivation: Derivation, printer: Printer, parameters: bool) -> list[_
             for each in read
             if each in forward.inputs and sum(each in other for other in reads.values()) == 1
         ]
-        private = [each for each in private if each in moving]
+        private = [each for each in private if each in moving and each != forward.inputs[0]]
         sources = []
         for each in read:
             if each not in private:

@@ -66,9 +66,11 @@ def _cluster(found: re.Match[str]) -> str:
 
 
 def _word(word: str) -> str:
-    """A word too long for a column may break anywhere."""
+    """A long name may break after an underscore, and a very long word anywhere."""
     clusters = [_cluster(each) for each in re.finditer("(.)([\u0300-\u036f]*)", word)]
-    return (r"\allowbreak{}" if len(clusters) > 20 and not CHINESE.search(word) else "").join(clusters)
+    if len(clusters) > 30 and not CHINESE.search(word):
+        return r"\allowbreak{}".join(clusters)
+    return "".join(clusters).replace(r"\_", r"\_\allowbreak{}" if len(clusters) > 11 else r"\_")
 
 
 def escaped(text: str) -> str:

@@ -1,5 +1,6 @@
 """Where lines break and how wide columns are, for the formats that have a fixed width."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,10 @@ from showgrad.reports.document import Code, Equation, Ref, Strong, Table, Text
 from showgrad.reports.maths import Math, atom
 
 _INDENT = atom(r"\quad ", " ", 1)
-_NUMBER_WIDTH = 4.0
+_GAP = atom(r",\qquad ", ",   ", 2.4)
+_NUMBER_WIDTH = 3.5
+_OVERESTIMATE = 1.06
+"""TeX sets a line of mathematics at least this much narrower than `Math.width` says."""
 _CHUNK_WIDTH = 12.0
 
 
@@ -31,6 +35,13 @@ def whole(equation: Equation) -> Math:
     )
 
 
+def _continued(line: Math) -> Math:
+    """A line that goes on from the one above. A product that has no sign gets a dot where it breaks."""
+    if line.text.startswith(" ") and not maths.starts_with_sign(line):
+        line = maths.glue(atom("{}", ""), maths.sign("·"), replace(line, text=line.text[1:]))
+    return maths.glue(_INDENT, line)
+
+
 def _sides(equation: Equation, room: float) -> list[Math]:
     sides = [maths.glue(maths.sign(equation.relation), each) for each in equation.rights] or [maths.NOTHING]
     if sum(each.width for each in sides) <= room:
@@ -38,9 +49,9 @@ def _sides(equation: Equation, room: float) -> list[Math]:
     lines = []
     for side in sides:
         first, *rest = maths.lines(side, room - _INDENT.width, room)
-        lines += [first, *(maths.glue(_INDENT, each) for each in rest)]
+        lines += [first, *map(_continued, rest)]
     if equation.note is not None:
-        note = maths.glue(atom(r",\qquad ", ",   ", 2.4), equation.note)
+        note = maths.glue(_GAP, equation.note)
         fits = lines[-1].width + note.width <= room
         lines[-1:] = (
             [maths.glue(lines[-1], note)] if fits else [lines[-1], maths.glue(_INDENT, equation.note)]
@@ -50,10 +61,17 @@ def _sides(equation: Equation, room: float) -> list[Math]:
 
 def rows(equations: Sequence[Equation], width: float) -> list[Row]:
     """Equations as aligned lines of at most `width` ems. A long left side takes lines of its own."""
+    width *= _OVERESTIMATE
     left_width = max((each.left.width for each in equations if each.left.width <= width / 2.5), default=0)
     room = width - left_width - _NUMBER_WIDTH
-    result = []
+    result: list[Row] = []
     for equation in equations:
+        if equation.beside and result and not equation.note:
+            joined = maths.glue(result[-1].right, _GAP, whole(equation))
+            if result[-1].left.tex and joined.width <= room - 1:
+                first = result[-1].number.partition("–")[0]
+                result[-1] = Row(result[-1].left, joined, f"{first}–{equation.number.rpartition('.')[2]}")
+                continue
         left, lines = equation.left, _sides(equation, room)
         if left.width > left_width:
             left, lines = maths.NOTHING, [*maths.lines(left, room), *(each for each in lines if each.tex)]
@@ -86,22 +104,31 @@ def _width(text: Text) -> float:
     )
 
 
+def _narrowest(cell: Text) -> float:
+    """The widest run of a cell that cannot wrap."""
+    runs = [run.width + 0.3 for each in cell if isinstance(each, Math) for run in chunks(each)]
+    words = [
+        min(_width([word]), _CHUNK_WIDTH / 2)
+        for each in cell
+        if not isinstance(each, Math)
+        for word in plain([each]).split()
+    ]
+    return max(runs + words, default=0)
+
+
 def columns(table: Table, width: float) -> tuple[list[float | None], list[int]]:
     """The width of each column that must wrap (None for the others), and the lines that each row takes."""
-    cells = [
-        [_width([Strong(each)]) for each in table.header],
-        *([_width(cell) for cell in row] for row in table.rows),
-    ]
-    natural = [max(column) for column in zip(*cells, strict=True)]
-    room, widths = width - 1.2 * len(natural), dict[int, float]()
-    for done, column in enumerate(sorted(range(len(natural)), key=natural.__getitem__)):
-        widths[column] = min(natural[column], room / (len(natural) - done))
-        room -= widths[column]
+    rows = [[[Strong(each)] for each in table.header], *table.rows]
+    natural = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    least = [max(map(_narrowest, column)) for column in zip(*rows, strict=True)]
+    # Each column gets what it cannot do without. The rest is shared, the least needy column first.
+    spare, widths = max(width - 1.2 * len(natural) - sum(least), 0), list(least)
+    for done, column in enumerate(sorted(range(len(natural)), key=lambda each: natural[each] - least[each])):
+        extra = min(natural[column] - least[column], spare / (len(natural) - done))
+        widths[column] += extra
+        spare -= extra
     heights = [
-        max(
-            int(cell / (widths[column] + 0.01) * (1 + 0.1 * (cell > widths[column]))) + 1
-            for column, cell in enumerate(row)
-        )
-        for row in cells[1:]
+        max(math.ceil(_width(cell) / (room + 0.01)) for cell, room in zip(row, widths, strict=True)) or 1
+        for row in table.rows
     ]
-    return [widths[column] if widths[column] < each else None for column, each in enumerate(natural)], heights
+    return [room if room < need - 0.01 else None for room, need in zip(widths, natural, strict=True)], heights

@@ -16,7 +16,7 @@ class Level(IntEnum):
 
     RELATION = 0
     SUM = 1
-    OPERATOR = 2  # A sum sign reaches as far to the right as it can.
+    OPERATOR = 2  # A sum sign or a slash, after which another factor would be ambiguous.
     HADAMARD = 3
     PRODUCT = 4
     QUOTIENT = 5
@@ -47,7 +47,8 @@ class Math:
 UNBREAKABLE = 18.0
 """The width above which fractions, roots and cases give way to forms that can break across lines."""
 
-_SCRIPT = 0.8
+_SCRIPT = 0.76
+_WIDTHS = {"W": 1.1, "M": 1.1, "m": 0.9, "w": 0.76, **dict.fromkeys("ijlt ,.", 0.42)}
 _RAISED = str.maketrans("0123456789−⊤", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ᵀ")
 _FENCES = {
     "()": ("(", ")"),
@@ -85,7 +86,7 @@ _NATIVE = {"exp", "log", "tanh", "sinh", "cosh", "sin", "cos", "tan", "arctan", 
 def text_width(text: str) -> float:
     """A slight overestimate of the width of some letters in Computer Modern."""
     return sum(
-        1.15 if each in "WM" or ord(each) > 0x2E7F else 0.9 if each.isupper() or each in "mw" else 0.58
+        _WIDTHS.get(each) or (1.0 if ord(each) > 0x2E7F else 0.85 if each.isupper() else 0.56)
         for each in text
     )
 
@@ -97,7 +98,8 @@ def atom(tex: str, text: str | None = None, width: float | None = None) -> Math:
 
 def words(text: str) -> Math:
     """Plain words of our own inside a formula."""
-    return atom(rf"\text{{{text}}}", text)
+    escaped = text.replace("_", r"\_")
+    return atom(rf"\text{{{escaped}}}", text, 0.5 * len(text))
 
 
 def operator(name: str) -> Math:
@@ -139,6 +141,10 @@ def row(parts: Sequence[Math], level: Level) -> Math:
 def sign(symbol: str) -> Math:
     """A binary operator or a relation, with its spaces."""
     return atom(f" {_INFIX[symbol]} ", f" {symbol} ", 1.35)
+
+
+def starts_with_sign(piece: Math) -> bool:
+    return piece.text[:3] in (f" {each} " for each in _INFIX)
 
 
 def infix(symbol: str, operands: Sequence[Math], level: Level) -> Math:
@@ -190,7 +196,12 @@ def _factors(factors: Sequence[Math], loosest: Level) -> tuple[list[Math], bool]
     """Factors in brackets where needed, and whether the last is a sum sign left open."""
     open_ended = factors[-1].level == Level.OPERATOR
     last = factors[-1] if open_ended else tight(factors[-1], loosest)
-    return [*(tight(each, loosest) for each in factors[:-1]), last], open_ended
+    closed = [*(tight(each, loosest) for each in factors[:-1]), last]
+    # In text a fraction is a slash, which binds less tightly than a bar.
+    slashed = [
+        replace(each, text=f"({each.text})") if each.level == Level.QUOTIENT else each for each in closed
+    ]
+    return slashed, open_ended
 
 
 def juxtaposed(factors: Sequence[Math], loosest: Level = Level.PRODUCT) -> Math:
@@ -198,9 +209,6 @@ def juxtaposed(factors: Sequence[Math], loosest: Level = Level.PRODUCT) -> Math:
     if len(factors) == 1:
         return factors[0]
     closed, open_ended = _factors(factors, loosest)
-    closed = [
-        replace(each, text=f"({each.text})") if each.level == Level.QUOTIENT else each for each in closed
-    ]
     parts = [closed[0]]
     for before, factor in zip(closed, closed[1:], strict=False):  # noqa: RUF007
         wordy = any(re.search(r"\\math(rm|bf)\{[A-Za-z]{2}", each.tex[:12]) for each in (before, factor))
@@ -213,13 +221,14 @@ def hadamard(factors: Sequence[Math]) -> Math:
     """An entrywise product. Matrix products inside it get brackets, since readers differ on which binds."""
     if len(factors) == 1:
         return factors[0]
-    closed, open_ended = _factors(factors, Level.QUOTIENT)
+    flat = [replace(each, level=Level.ATOM) if each.level == Level.HADAMARD else each for each in factors]
+    closed, open_ended = _factors(flat, Level.QUOTIENT)
     return infix("⊙", closed, Level.OPERATOR if open_ended else Level.HADAMARD)
 
 
 def fraction(top: Math, bottom: Math) -> Math:
     if max(top.width, bottom.width) > UNBREAKABLE:
-        return infix("/", [tight(top, Level.RAISED), tight(bottom, Level.RAISED)], Level.HADAMARD)
+        return infix("/", [tight(top, Level.RAISED), tight(bottom, Level.RAISED)], Level.OPERATOR)
     return Math(
         rf"\frac{{{top.tex}}}{{{bottom.tex}}}",
         f"{tight(top, Level.PRODUCT).text}/{tight(bottom, Level.RAISED).text}",
@@ -237,7 +246,7 @@ def partial(top: Math, bottom: Math) -> Math:
 
 def _script_text(mark: str, script: Math) -> str:
     text = script.text.replace(" ", "")
-    if mark == "^" and re.fullmatch("−?[0-9]+|−?⊤", text):
+    if mark == "^" and re.fullmatch("−?[0-9]+|−?⊤|′+", text):
         return text.translate(_RAISED)
     simple = re.fullmatch(r"[\w\u0300-\u036f]+|\([^()]*\)|\[[^\[\]]*\]", text) and "_" not in text
     return mark + (text if simple else f"{{{text}}}")
@@ -252,7 +261,7 @@ def scripts(base: Math, below: Math | None = None, above: Math | None = None) ->
     texts = [_script_text(mark, each) for mark, each in given]
     if texts[-1][0] == "^":
         texts.reverse()
-    width = max(each.width - 0.5 * len(re.findall(" [+−=×] ", each.text)) for _, each in given)
+    width = max(each.width - 0.55 * len(re.findall(" [+−=×] ", each.text)) for _, each in given)
     tail = Math(tex, "".join(texts), _SCRIPT * width + 0.1)
     return glue(base, tail, level=Level.ATOM if above is None else Level.RAISED)
 

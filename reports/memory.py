@@ -21,7 +21,7 @@ _STEPS, _WIDTH = 31, 16
 _METHOD = f"Inputs are random, weights have variance 1/fan-in, and the free sizes are {_WIDTH}."
 
 
-def _norms(derivation: Derivation) -> dict[Var, list[float]]:
+def gradient_norms(derivation: Derivation) -> dict[Var, list[float]]:
     """Each state's gradient norm, by its lag behind the last step, for a loss of that step's results alone.
 
     It is empty unless the model has recurrences of one length and direction, and returns their values.
@@ -70,7 +70,7 @@ def comparison(derivations: Iterable[Derivation]) -> Figure:
     """Gradient norm against time lag for several recurrent models: each one's longest-lived state."""
     series = []
     for derivation in derivations:
-        if not (norms := _norms(derivation)):
+        if not (norms := gradient_norms(derivation)):
             raise ReportError(f"{derivation.model.name} does not return the values of a recurrence")
         series.append(_curve(derivation.model.name, max(norms.values(), key=lambda each: each[-1])))
     return _figure(
@@ -79,7 +79,7 @@ def comparison(derivations: Iterable[Derivation]) -> Figure:
 
 
 def section(context: Context) -> Iterator[Block]:
-    if norms := _norms(context.derivation):
+    if norms := gradient_norms(context.derivation):
         series = [_curve(context.symbol(state), each) for state, each in norms.items()]
         text = paragraph(
             "Each step back multiplies a state's gradient by the same kind of local derivatives, so over "

@@ -17,7 +17,6 @@ from showgrad.reports.maths import Math, atom
 from showgrad.reports.style import ReportError, Style
 from showgrad.reports.symbols import Symbol
 
-_PRIME = atom(r"\prime", "′", 0.4)
 _LOSS_LETTERS = (symbols.parse("L"), symbols.fixed(atom(r"\mathcal{L}", "ℒ", 0.8)), symbols.parse("J"))
 
 
@@ -99,7 +98,7 @@ class Notation:
         def claim(owner: Var | Expr, symbol: Symbol) -> None:
             bold = isinstance(owner, Var) and owner.ndim > 0
             while not seen.isdisjoint(looks := {symbol.math(bold).tex, symbol.math().text}):
-                symbol = symbol.raised(_PRIME)
+                symbol = symbol.raised(symbols.PRIME)
             seen.update(looks)
             self._symbols[owner] = symbol
 

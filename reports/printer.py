@@ -11,7 +11,7 @@ from showgrad.derive import build, nodes
 from showgrad.derive.nodes import Node, Var
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.reports import maths, products, windows
-from showgrad.reports.axes import NeedsEntries, Scope, aligned, core, one_hots, with_sums
+from showgrad.reports.axes import NeedsEntries, Scope, aligned, core, one_hots, tidied, with_sums
 from showgrad.reports.entries import Entries
 from showgrad.reports.expressions import Leaf
 from showgrad.reports.maths import COLON, Level, Math, atom
@@ -43,13 +43,13 @@ class Printer:
 
     def node(self, node: Node, when: Expr | None = None) -> Math:
         """Any node, at step `when` (by default t) if it is in a loop."""
-        return self.closed(core(node), self.scope(node, when))
+        return self.closed(core(tidied(node)), self.scope(node, when))
 
     def equation(
-        self, target: Var, value: Node, when: Expr | None = None, entries: bool = False
+        self, target: Var, value: Node, when: Expr | None = None, entries: bool = False, interior: int = 0
     ) -> tuple[Math, Math]:
         """The two sides of `target = value`: in matrix notation if it can be had and `entries` is not set."""
-        scope = self.scope(target, when)
+        scope, value = replace(self.scope(target, when), interior=interior), tidied(value)
         if isinstance(value, nodes.Stack):
             value, scope = value.value, Scope(self.notation.time)
         if not entries:
@@ -122,10 +122,12 @@ class Printer:
         if scope.when == first:
             return show(boundary, scope)
         shifted = show(value, replace(scope, when=sympy.S(scope.when) - node.lag))
-        declared = self.starts.get((value, node.lag)) == node
-        if declared or not sympy.S(scope.when).has(self.notation.time):
+        far = sympy.S(scope.when).free_symbols <= sympy.S(node.steps).free_symbols
+        inside = scope.when == self.notation.time and scope.interior == node.lag
+        if far or inside or self.starts.get((value, node.lag)) == node:
             return shifted
-        if self.notation.is_gradient(value):  # The terminal case of the recurrence stands beside it.
+        if build.is_zero(boundary) and self.notation.is_gradient(value):
+            self.used.add("beyond")
             return shifted
         at_edge = maths.relation(self.notation.size(scope.when), "=", self.notation.size(first))
         return maths.cases([(show(boundary, scope), at_edge), (shifted, None)])
@@ -219,8 +221,8 @@ class Printer:
                 inner = build.pointwise(base, value.operands, value.shape, value.steps)
                 return self.averaged(node, self._norm(inner, scope, atom("2")))
             return self.entries.entry(node, [sympy.S.Zero] * node.ndim, scope)
-        letters, inner_scope = self.fresh(scope, len(node.axes))
-        named = dict(zip(node.axes, self.positions(letters), strict=True))
+        letters, inner_scope = self.fresh(scope, value.ndim)
+        named = dict(zip(node.axes, self.positions([letters[axis] for axis in node.axes]), strict=True))
         body = self.part(value, inner_scope, [named.get(axis, COLON) for axis in range(value.ndim)])
         return self.reduced(node, list(named.values()), body)
 

@@ -1,12 +1,12 @@
 """The whole backward pass in one box, and as an algorithm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from showgrad.derive import program
 from showgrad.derive.nodes import variables
 from showgrad.derive.steps import Step
-from showgrad.reports import maths
+from showgrad.reports import backward, maths
 from showgrad.reports.context import Context
 from showgrad.reports.document import (
     Block,
@@ -21,6 +21,9 @@ from showgrad.reports.document import (
     paragraph,
     series,
 )
+from showgrad.reports.layout import plain
+from showgrad.reports.links import source_of
+from showgrad.reports.maths import Math
 from showgrad.reports.phases import phases, step_range
 
 
@@ -31,20 +34,32 @@ def _shortest(step: Step) -> program.Equation:
     )
 
 
+def _continues(step: Step, before: Step | None, group: Sequence[Step]) -> bool:
+    """Whether a step belongs on the line of the one before: a gate's two steps, or one layer's weights."""
+    if before is None or step.terminal is not None or before.terminal is not None or before.assumptions:
+        return False
+    return before in group or (
+        source_of(step).role == "preactivation" and before.target in variables(step.value)
+    )
+
+
 def equations(context: Context) -> list[Equation]:
     """The backward equations with their numbers, each recurrence after its terminal case."""
-    notation, found = context.notation, []
-    for step in context.derivation.steps:
-        equation = replace(context.equation(step.target, _shortest(step).value), repeats=step.target)
-        if terminal := context.terminal(step):
-            bound = notation.size(context.terminal_time(step))
-            note = maths.relation(notation.size(notation.time), "<" if step.terminal_last else ">", bound)
-            found += [terminal, replace(equation, note=note)]
-        else:
-            found.append(equation)
-        if step.simplified is not None and step.assumptions:
-            special = context.equation(step.target, step.simplified)
-            found.append(replace(special, note=maths.words("if the assumption holds")))
+    found, before = [], None
+    for group in backward.groups(context):
+        for step in group:
+            if terminal := context.terminal(step):
+                found.append(terminal)
+            equation = context.equation(step.target, _shortest(step).value)
+            found.append(replace(equation, repeats=step.target, beside=_continues(step, before, group)))
+            if step.simplified is not None and step.assumptions:
+                given = [
+                    each if isinstance(each, Math) else maths.words(plain([each]))
+                    for each in context.assumptions(step)
+                ]
+                special = context.equation(step.target, step.simplified)
+                found.append(replace(special, note=maths.glue(maths.words("if "), *given)))
+            before = step
     return found
 
 
@@ -52,22 +67,10 @@ def _assignment(context: Context, step: Step, depth: int) -> Iterator[Line]:
     equation = context.equation(step.target, _shortest(step).value)
     text: list[Inline] = [maths.relation(equation.left, "←", *equation.rights)]
     if terminal := context.terminal(step):
-        notation = context.notation
-        at_end = maths.relation(notation.size(notation.time), "=", notation.size(context.terminal_time(step)))
-        yield Line(
-            [
-                Strong("if"),
-                " ",
-                at_end,
-                " ",
-                Strong("then"),
-                " ",
-                maths.relation(terminal.left, "←", *terminal.rights),
-            ],
-            depth,
-        )
+        start = maths.relation(terminal.left, "←", *terminal.rights)
+        yield Line([Strong("if"), " ", context.at_terminal(step), " ", Strong("then"), " ", start], depth)
         text = [Strong("else"), " ", *text]
-    if equation.note:
+    elif equation.note:
         text += [" for ", equation.note]
     yield Line(text, depth, [Ref(step.target)])
 

@@ -18,7 +18,8 @@ _SPELLINGS = {
     **dict.fromkeys(("eps", "epsilon"), "varepsilon"),
 }
 _ACCENTS = {"hat": "\u0302", "tilde": "\u0303", "bar": "\u0304", "dot": "\u0307", "check": "\u030c"}
-_MARKS = {"prime": atom(r"\prime", "′", 0.4), "star": atom(r"\ast", "*")}
+PRIME = atom(r"\prime", "′", 0.4)
+_MARKS = {"prime": PRIME, "star": atom(r"\ast", "*")}
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def _stem(name: str) -> Symbol:
 
 
 def _script(name: str) -> Math:
-    short = re.fullmatch("[A-Za-z]{2}[0-9]*|[A-Za-z][0-9]+", name) and name not in (*GREEK, "in")
+    """In a subscript, `xi` is x and i, as in `W_xi`."""
+    short = re.fullmatch("[A-Za-z]{2}[0-9]*|[A-Za-z][0-9]+", name) and name not in ("mu", "in")
     return atom(name) if short else _stem(name).light
 
 

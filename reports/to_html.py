@@ -84,7 +84,7 @@ class _Writer:
     def formula(self, piece: Math, display: bool = False) -> str:
         runs = []
         for run in layout.chunks(piece) if piece.tex else ():
-            tex = ("{}" if run.tex.startswith(" ") else "") + run.tex.replace(r"\mathbf", r"\mathbfup")
+            tex = ("{}" if run.tex.startswith(" ") else "") + run.tex
             mathml = re.sub("<annotation.*?</annotation>|</?semantics>", "", self.convert(tex, display))
             mathml = re.sub("<mi>([⊙⋅×⋆])</mi>", r"<mo>\1</mo>", mathml)
             runs.append(re.sub("<math [^>]*>", "<math>", mathml))

@@ -27,7 +27,7 @@ from showgrad.reports.latex_text import escaped, in_formula
 from showgrad.reports.maths import Math
 
 _PAGE_WIDTH, _FRAGMENT_WIDTH = 41.0, 32.5
-_LINES_IN_A_BOX, _LINES_IN_A_TABLE = 26, 24
+_PAGE_LINES, _FRAGMENT_LINES, _TABLE_LINES = 40, 26, 24
 _HEADINGS = ("section", "subsection", "subsubsection", "paragraph")
 _PREAMBLE = r"""\documentclass[11pt,a4paper]{article}
 \usepackage[T1]{fontenc}
@@ -52,8 +52,8 @@ _FALLBACKS = {
     r"\chinese": r"\providecommand{\chinese}[1]{#1}",
     r"\anychar": r"\providecommand{\anychar}[2]{\ifdefined\Umathcode#2\else[U+#1]\fi}",
 }
-_SETTINGS = r"""\allowdisplaybreaks
-\setlength{\parindent}{0pt}\setlength{\parskip}{0.5em}\setlength{\emergencystretch}{8em}"""
+_SETTINGS = r"""\allowdisplaybreaks\csname @beginparpenalty\endcsname=10000 \clubpenalty=10000
+\setlength{\parindent}{0pt}\setlength{\parskip}{0.5em}\setlength{\emergencystretch}{\textwidth}"""
 
 
 def _inline(piece: Inline) -> str:
@@ -79,7 +79,7 @@ def _batches(heights: Sequence[float], limit: float, ends: Sequence[bool]) -> It
     start = 0
     for stop in range(1, len(heights) + 1):
         height = sum(heights[start:stop])
-        if stop == len(heights) or (height >= target and ends[stop - 1]) or height > 1.3 * limit:
+        if stop == len(heights) or (height >= target and ends[stop - 1]) or height > 1.1 * limit:
             yield slice(start, stop)
             start = stop
 
@@ -118,6 +118,7 @@ def _segment(start: Point, end: Point) -> str:
 class _Writer:
     def __init__(self, document: Document, fragment: bool) -> None:
         self.width = _FRAGMENT_WIDTH if fragment else _PAGE_WIDTH
+        self.lines = _FRAGMENT_LINES if fragment else _PAGE_LINES
         self.label = "-".join(re.findall("[a-z0-9]+", document.title.lower())[-4:]) or "eq"
 
     def blocks(self, blocks: Sequence[Block], depth: int = 0) -> str:
@@ -125,7 +126,12 @@ class _Writer:
         text = ""
         for before, block in zip([None, *blocks], blocks, strict=False):
             runs_on = isinstance(before, Paragraph) and isinstance(block, Display) and not block.boxed
-            text += ("\n" if runs_on else "\n\n") + "\n".join(self.block(block, depth))
+            gap = "\n" if runs_on else "\n\n"
+            if isinstance(before, Items) and isinstance(block, Display):
+                gap = "\\nopagebreak\\vspace{-1.2em}\n"
+            elif isinstance(before, Paragraph) and not runs_on and isinstance(block, Items | Display):
+                gap = "\\par\\nopagebreak\n"
+            text += gap + "\n".join(self.block(block, depth))
         return text.lstrip("\n")
 
     def block(self, block: Block, depth: int) -> Iterator[str]:
@@ -135,7 +141,7 @@ class _Writer:
                 yield rf"{page}\{_HEADINGS[min(depth, 3)]}{{{escaped(block.title)}}}" + "\n"
                 yield self.blocks(block.blocks, depth + 1)
             case Paragraph():
-                yield _text(block.text)
+                yield "\\medskip\n" * block.headed + _text(block.text)
             case Items():
                 yield r"\begin{itemize}\raggedright\setlength{\itemsep}{0pt}\setlength{\parskip}{2pt}"
                 yield from (rf"\item {_text(each)}" for each in block.items)
@@ -154,13 +160,13 @@ class _Writer:
                 yield from self._listing(block)
 
     def _align(self, rows: Sequence[layout.Row], width: float) -> str:
-        room = width - max(each.left.width for each in rows)
+        room = width + 1 - max(each.left.width for each in rows)
         lines = []
         for row in rows:
             right = row.right.tex.strip()
             if row.right.width > room:  # Nothing in it can break.
-                right = rf"\resizebox{{{room - 1:.0f}em}}{{!}}{{$\displaystyle {{}}{right}$}}"
-            tag = rf"\tag{{{row.number}}}" if row.number else ""
+                right = rf"\resizebox{{{room - 3:.0f}em}}{{!}}{{$\displaystyle {{}}{right}$}}"
+            tag = rf"\tag{{{escaped(row.number)}}}" if row.number else ""
             label = rf"\label{{{self.label}:{row.number}}}" if row.first_use else ""
             lines.append(in_formula(f"{row.left.tex} &{right} {tag}{label}".strip()))
         return "\\begin{align*}\n" + " \\\\\n".join(lines) + "\n\\end{align*}"
@@ -171,11 +177,12 @@ class _Writer:
         if not display.boxed:
             yield self._align(rows, width)
             return
-        heights = [max(each.left.height, each.right.height) + 0.3 for each in rows]
-        for batch in _batches(heights, _LINES_IN_A_BOX, [bool(each.left.tex) for each in rows[1:]]):
-            yield r"\fbox{\begin{minipage}{\dimexpr\linewidth-1.5em}\setlength{\abovedisplayskip}{0.3em}"
+        heights = [max(each.left.height, each.right.height) + 0.5 for each in rows]
+        for batch in _batches(heights, self.lines, [bool(each.left.tex) for each in rows[1:]]):
+            yield r"{\setlength{\fboxsep}{0.7em}\fbox{\begin{minipage}{\dimexpr\linewidth-1.5em}"
+            yield r"\setlength{\abovedisplayskip}{0pt}\setlength{\jot}{0.5em}"
             yield self._align(rows[batch], width)
-            yield "\\vspace{-1.3em}\\end{minipage}}\\par"
+            yield "\\vspace{-1.3em}\\end{minipage}}}\\par"
 
     def _table(self, table: Table) -> Iterator[str]:
         widths, heights = layout.columns(table, self.width)
@@ -187,7 +194,7 @@ class _Writer:
             ]
             return " & ".join(written) + r" \tabularnewline"
 
-        for batch in _batches(heights, _LINES_IN_A_TABLE, [True] * len(heights)) if heights else ():
+        for batch in _batches(heights, _TABLE_LINES, [True] * len(heights)) if heights else ():
             columns = "".join(f"p{{{each:.1f}em}}" if each else "l" for each in widths)
             yield r"\begin{center}\renewcommand{\arraystretch}{1.15}"
             yield rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule"

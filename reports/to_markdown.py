@@ -58,7 +58,8 @@ def _equation(equation: Equation) -> str:
     if len(rows) > 1:
         lines = " \\\\\n".join(f"{row.left.tex} &{row.right.tex}".strip() for row in rows)
         body = f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
-    return f"$$\n{body}" + (rf" \tag{{{equation.number}}}" if equation.number else "") + "\n$$"
+    tag = rf"\tag{{{equation.number}}} " if equation.number else ""
+    return f"$$\n{tag}{body}\n$$"
 
 
 def _blocks(blocks: Sequence[Block], depth: int, images: list[str]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from showgrad.reports.document import (
 from showgrad.reports.maths import Math
 
 _COLUMNS = 100
-_EMS = 44.0
+_EMS = 34.0
 
 
 def _length(text: str) -> int:

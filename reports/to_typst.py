@@ -28,7 +28,7 @@ from showgrad.reports.style import ReportError
 
 _WIDTH = 43.0
 _COMMON = """
-#set text(font: "New Computer Modern", size: 10.5pt)
+#set text(font: "New Computer Modern", size: 10.5pt, ligatures: false)
 #let label-at(x, y, share, body) = context {
   let size = measure(body)
   place(dx: x - share * size.width, dy: y - size.height / 2, box(width: size.width + 1pt, body))
@@ -37,13 +37,14 @@ _COMMON = """
 _PAGE = """
 #set page(paper: "a4", margin: 25mm, numbering: "1")
 #set par(justify: true, spacing: 1em, leading: 0.6em)
-#set heading(numbering: "1.1")
+#set heading(numbering: (..parts) => numbering("1.1", ..parts) + h(0.6em))
 #show heading: set block(above: 1.6em, below: 1em)
 #show outline.entry.where(level: 1): set text(weight: "bold")
 #show outline.entry.where(level: 1): set block(above: 1em)
 #show raw: set text(size: 1.05em)
 #show list: set par(justify: false)
 #show table: set par(justify: false)
+#show table.cell: set align(horizon)
 #set list(indent: 1em, spacing: 0.9em)
 #let roomy = text.with(top-edge: "bounds", bottom-edge: "bounds")
 // Rows of (left, right, number), aligned between left and right, centred, and shrunk if they must be.
@@ -51,7 +52,7 @@ _PAGE = """
   let big(side) = box(math.equation(math.display(side.body)))
   let rows = rows.pos().map(((left, right, number)) => (big(left), big(right), number))
   let widest(side) = calc.max(..rows.map(row => measure(row.at(side)).width))
-  let (before, after, tag) = (widest(0), widest(1), widest(2) + 8pt)
+  let (before, after, tag) = (widest(0), widest(1) + 4pt, widest(2) + 8pt)
   let shrink = calc.min(1, (page.width - tag) / (before + after))
   let spare = page.width - shrink * (before + after)
   let margin = calc.max(0pt, calc.min(spare / 2, spare - tag))
@@ -59,7 +60,7 @@ _PAGE = """
   set text(size: shrink * 0.999em)
   for (left, right, number) in rows {
     let offset = margin + shrink * (before - measure(left).width)
-    block(width: 100%, spacing: 0.8em, h(offset) + left + right + h(1fr) + number)
+    block(width: 100%, spacing: 0.8em, h(offset) + left + h(0.28em) + right + h(1fr) + number)
   }
 })
 #show math.equation: set text(top-edge: "bounds", bottom-edge: "bounds")
@@ -67,14 +68,17 @@ _PAGE = """
 # What pandoc writes, and what today's Typst needs in its place.
 _CORRECTIONS = (
     (r"\bdot\.circle\b", "⊙"),
+    (r'upright\(" ?([^"]*?) ?"\)', r'upright("\1")'),
+    (r" & ", " quad & "),
     (r'(?<!upright\()("[A-Za-z]\w*")(?=[ _^])', r"op(\1)"),
     (r"#scale\(x: \d+%, y: \d+%\)\[(.+?)\](?!\])", r"stretch(\1, size: #2.2em)"),
     (r'op\("(logsumexp|Var|norm|argmax|argmin)"\)_', r'op("\1", limits: #true)_'),
 )
 
 
-def _string(text: str) -> str:
-    """A string literal. Long words get places to break."""
+def _string(text: str, name: bool = False) -> str:
+    """A string literal. Very long words get places to break, and so does a long `name`."""
+    text = re.sub(r"\w{12,}", lambda name: name[0].replace("_", "_\u200b"), text) if name else text
     return json.dumps(re.sub(r"([!-~]{30})(?=[!-~])", "\\1\u200b", text), ensure_ascii=False)
 
 
@@ -88,17 +92,19 @@ class _Writer:
         written = self.convert(piece.tex, False)[1:-1].strip()
         for pattern, replacement in _CORRECTIONS:
             written = re.sub(pattern, replacement, written)
-        continues = re.match(r"(\\quad )?(\{\})? ", piece.tex)
-        return f"${'#h(0pt)zws ' if continues else ''}{written}$"
+        if re.match(r"(\\quad )?\{\}", piece.tex):  # An operator that continues a formula is still binary.
+            written = re.sub("^(quad )?", r'\1"" ', written)
+        return f"${written}$"
 
     def inline(self, piece: Inline) -> str:
         match piece:
             case Math():
-                return f"#{self.formula(piece)};"
+                runs = (f"#{self.formula(each)};" for each in layout.chunks(piece))
+                return "#box()".join(runs)
             case Ref():
                 return f'#link(label("eq{piece.number}"), "({piece.number})");'
             case Code():
-                return f"#raw({_string(piece.text)});"
+                return f"#raw({_string(piece.text, name=True)});"
             case Strong():
                 return f"#strong({_string(piece.text)});"
         return f"#{_string(piece)};"
@@ -115,7 +121,9 @@ class _Writer:
                     yield from self.blocks(block.blocks, depth + 1)
                 case Paragraph():
                     sticky = "true" if isinstance(after, Display | Items) else "false"
-                    yield f"#block(width: 100%, sticky: {sticky}, par({self.text(block.text)}))"
+                    space = "1.7em" if block.headed else "auto"
+                    body = self.text(block.text)
+                    yield f"#block(width: 100%, above: {space}, sticky: {sticky}, par({body}))"
                 case Items():
                     sticky = "true" if isinstance(after, Display) else "false"
                     yield f"#block(sticky: {sticky}, list({', '.join(map(self.text, block.items))}))"

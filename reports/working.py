@@ -1,18 +1,20 @@
 """The working that a full report adds: scalar derivatives step by step, and tensor rules in indices."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import sympy
 
 from showgrad.derive import scalars
 from showgrad.derive.nodes import Contract, Reduce, Softmax
+from showgrad.derive.readable import textbook_slope
 from showgrad.derive.sizes import Expr
 from showgrad.derive.steps import Step
 from showgrad.reports import definitions, forward, maths
 from showgrad.reports.context import Context
-from showgrad.reports.document import Block, Display, Equation, Inline, Section, Strong, paragraph
-from showgrad.reports.expressions import Expressions, Leaf
+from showgrad.reports.document import Block, Display, Equation, Inline, Section, Strong, equation, paragraph
+from showgrad.reports.expressions import Expressions, expression, indicator
 from showgrad.reports.maths import Math, atom
 
 
@@ -20,7 +22,11 @@ def in_entries(context: Context, steps: Sequence[Step]) -> Iterator[Block]:
     """The steps again, one entry at a time."""
     equations = [context.equation(each.target, each.value, entries=True) for each in steps]
     plain = [context.equation(each.target, each.value) for each in steps]
-    if new := [each for each, old in zip(equations, plain, strict=True) if each != old]:
+    if new := [
+        each
+        for each, old in zip(equations, plain, strict=True)
+        if old.rights[0].text not in each.rights[0].text
+    ]:
         yield from (paragraph("Entry by entry,"), Display(new))
 
 
@@ -47,7 +53,7 @@ def _scalar_function(function: Any, show: Expressions) -> Iterator[Block]:
         arguments = definitions.arguments(function)
         body = function.definition(*arguments)
     x, applied = arguments[0], function(*arguments)
-    forms = [show(body.diff(x)), show(applied.diff(x))]
+    forms = [show(body.diff(x)), show(textbook_slope(applied, x))]
     if sympy.fraction(body)[1].has(x):
         rule = "By the quotient rule,"
         forms.insert(0, _quotient_rule(body, x, show))
@@ -59,103 +65,107 @@ def _scalar_function(function: Any, show: Expressions) -> Iterator[Block]:
             if sum(each.has(x) for each in sympy.Mul.make_args(body)) > 1
             else "By the chain rule,"
         )
-    yield paragraph(
-        Strong("Derivative of "), maths.relation(show(applied), "=", show(body)), Strong("."), f" {rule}"
+    named = (
+        show(applied) if isinstance(body, scalars.Where) else maths.relation(show(applied), "=", show(body))
     )
+    yield paragraph(Strong("Derivative of "), named, Strong("."), f" {rule}")
     derivative = maths.juxtaposed([maths.partial(maths.NOTHING, show(x)), show(applied)])
     yield Display([Equation(derivative, _distinct(forms))])
 
 
+_X_I, _X_J, _P_I, _P_J, _G_I, _G_J, _TOTAL, _REST = sympy.symbols(
+    "x_i x_j p_i p_j g_i g_j S R", positive=True
+)
+
+
+@cache
+def _softmax_slope(log: bool, x: Expr) -> tuple[Expr, Expr]:
+    """Entry i differentiated by one input, as SymPy finds it and then in probabilities.
+
+    The exponentials of all inputs but the i-th and j-th are one symbol.
+    """
+    whole = sympy.exp(_X_I) + sympy.exp(_X_J) + _REST
+    entry = _X_I - sympy.log(whole) if log else sympy.exp(_X_I) / whole
+    raw = entry.diff(x).subs(whole, _TOTAL)
+    slope = sympy.factor(raw.subs({sympy.exp(_X_I): _P_I * _TOTAL, sympy.exp(_X_J): _P_J * _TOTAL}))
+    sign, factors = slope.as_coeff_mul()
+    if sign == -1 and any(each.is_Add for each in factors):  # -p (p - 1) is p (1 - p).
+        slope = sympy.Mul(*(-each if each.is_Add else each for each in factors))
+    return raw, slope
+
+
+def _softmax_parts(log: bool) -> tuple[Expr, Expr]:
+    """The part of the Jacobian that every entry has, and the part that its diagonal has besides."""
+    everywhere = _softmax_slope(log, _X_J)[1]
+    return everywhere, sympy.expand(_softmax_slope(log, _X_I)[1] - everywhere.subs(_P_J, _P_I))
+
+
+def _softmax_entry(log: bool) -> Math:
+    return maths.call("log", expression(_P_I)) if log else expression(_P_I)
+
+
+def softmax_jacobian(context: Context, log: bool) -> list[Inline]:
+    """The Jacobian of the softmax or of its logarithm, in one formula."""
+    context.notation.used.add("indicator")
+    everywhere, diagonal = _softmax_parts(log)
+    same = indicator(maths.relation(atom("i"), "=", atom("j")))
+    first = same if diagonal == 1 else maths.juxtaposed([expression(diagonal), same])
+    jacobian = maths.added([(False, first), (True, expression(-everywhere))])
+    named = maths.relation(atom(r"\mathbf{p}", "p"), "=", maths.call("softmax", atom(r"\mathbf{x}", "x")))
+    return [
+        maths.relation(maths.partial(_softmax_entry(log), expression(_X_J)), "=", jacobian),
+        " for ",
+        named,
+    ]
+
+
 def _softmax(log: bool) -> Iterator[Block]:
-    """SymPy differentiates an entry with respect to its own input and another; the rest is one symbol."""
-    x_i, x_j, p_i, p_j, total, rest = sympy.symbols("x_i x_j p_i p_j S R", positive=True)
-    show = Expressions({each: Leaf(Expressions()(each)) for each in (p_i, p_j, x_i, x_j, total)})
-    whole = sympy.exp(x_i) + sympy.exp(x_j) + rest
-    probability = sympy.exp(x_i) / whole
-    name = maths.call("log", show(p_i)) if log else show(p_i)
-    definition = maths.relation(
-        show(total), "=", maths.over("Σ", atom("k"), show(sympy.exp(sympy.Symbol("x_k"))))
-    )
+    show, name = expression, _softmax_entry(log)
+    total = maths.over("Σ", atom("k"), show(sympy.exp(sympy.Symbol("x_k"))))
     yield paragraph(
         Strong(f"Jacobian of the {'log-' * log}softmax."),
-        " Write ",
-        maths.relation(show(p_i), "=", show(sympy.exp(x_i) / total)),
-        " with ",
-        definition,
+        *(" Write ", maths.relation(show(_P_I), "=", show(sympy.exp(_X_I) / _TOTAL))),
+        *(" with ", maths.relation(show(_TOTAL), "=", total)),
         ". Every input is in the sum, but only one is in the numerator, so there are two cases:",
     )
-    rows, slopes = [], []
-    for x in (x_i, x_j):
-        raw = (x_i - sympy.log(whole) if log else probability).diff(x).subs(whole, total)
-        slope = sympy.factor(raw.subs({sympy.exp(x_i): p_i * total, sympy.exp(x_j): p_j * total}))
-        slopes.append(slope)
-        note = maths.relation(atom("j"), "≠", atom("i")) if x == x_j else None
-        rows.append(
-            Equation(
-                maths.partial(name, show(x)), _distinct([show(raw), show(_positive_first(slope))]), note=note
-            )
-        )
-    yield Display(rows)
-    g_i, g_j = sympy.symbols("g_i g_j")
-    show = Expressions({each: Leaf(Expressions()(each)) for each in (p_j, p_i, g_j, g_i)})
-    extra = sympy.expand(slopes[0] - slopes[1].subs(p_j, p_i)).subs(p_i, p_j)
-    outside, inside = (-slopes[1] * g_i).as_independent(p_i, g_i)
-    summed = maths.juxtaposed([show(outside), maths.over("Σ", atom("i"), show(inside))])
-    chain = maths.over("Σ", atom("i"), maths.juxtaposed([show(g_i), maths.partial(name, show(x_j))]))
-    yield paragraph(
-        "With ", show(g_i), " the gradient of ", name, ", the gradient of ", show(x_j), " is therefore"
+    notes = {_X_I: None, _X_J: maths.relation(atom("j"), "≠", atom("i"))}
+    yield Display(
+        [
+            Equation(maths.partial(name, show(x)), [*map(show, _softmax_slope(log, x))], note=note)
+            for x, note in notes.items()
+        ]
     )
-    yield Display([Equation(chain, [maths.added([(False, show(extra * g_j)), (True, summed)])])])
+    everywhere, diagonal = _softmax_parts(log)
+    outside, inside = (-everywhere * _G_I).as_independent(_P_I, _G_I)
+    summed = maths.juxtaposed([show(outside), maths.over("Σ", atom("i"), show(inside))])
+    chain = maths.over("Σ", atom("i"), maths.juxtaposed([show(_G_I), maths.partial(name, show(_X_J))]))
+    yield paragraph("If ", show(_G_I), " is the gradient of ", name, ", then that of ", show(_X_J), " is")
+    yield equation(chain, maths.added([(False, show(diagonal.subs(_P_I, _P_J) * _G_J)), (True, summed)]))
 
 
-def _positive_first(product: Expr) -> Expr:
-    """-p (p - 1) as p (1 - p)."""
-    sign, factors = product.as_coeff_mul()
-    if sign == -1 and (bracket := next((each for each in factors if each.is_Add), None)) is not None:
-        return sympy.Mul(*(-each if each == bracket else each for each in factors))
-    return product
+def _contraction(node: Contract, loss: Math) -> Iterator[Block]:
+    def entry(name: str, labels: str) -> Expr:
+        indices = tuple(sympy.Symbol(each, integer=True) for each in labels)
+        return sympy.IndexedBase(name)[indices] if labels else sympy.Symbol(name)
 
+    def summed(labels: str, kept: str, *factors: Math) -> Math:
+        over, body = [atom(each) for each in labels if each not in kept], maths.juxtaposed(factors)
+        return maths.over("Σ", maths.commas(over), body) if over else body
 
-def _contraction(node: Contract) -> Iterator[Block]:
-    a, b, c, g = (sympy.IndexedBase(each) for each in "ABCG")
-    show = Expressions()
-
-    def entry(base: Any, labels: str) -> Expr:
-        return (
-            base[tuple(sympy.Symbol(each, integer=True) for each in labels)]
-            if labels
-            else sympy.Symbol(base.name)
-        )
-
-    def summed(labels: str, kept: str, body: Expr) -> Math:
-        over = [atom(each) for each in labels if each not in kept]
-        return maths.over("Σ", maths.commas(over), show(body)) if over else show(body)
-
-    product, result = entry(a, node.left) * entry(b, node.right), entry(c, node.out)
-    definition = maths.relation(show(result), "=", summed(node.left, node.out, product))
-    text: list[Inline] = [". Only one of its terms holds a given entry of either factor. With "]
+    product, result = entry("A", node.left) * entry("B", node.right), expression(entry("C", node.out))
+    definition = maths.relation(result, "=", summed(node.left, node.out, expression(product)))
     yield paragraph(
         Strong("The product "),
         definition,
-        *text,
-        show(entry(g, node.out)),
-        " the gradient of ",
-        show(result),
-        ",",
+        Strong("."),
+        " It holds an entry of either factor at most once, so",
     )
-    rows = []
-    for base, labels in ((a, node.left), (b, node.right)):
-        slope, factor = product.diff(entry(base, labels)), show(entry(base, labels))
-        gradient = maths.relation(
-            maths.glue(
-                maths.words("so "),
-                factor,
-                maths.words(" gets "),
-                summed(node.out, labels, entry(g, node.out) * slope),
-            ),
-            "=",
-        )
-        rows.append(Equation(maths.partial(show(result), factor), [show(slope)], note=gradient))
+    rows, incoming = [], maths.partial(loss, result)
+    for name, labels in (("A", node.left), ("B", node.right)):
+        factor = entry(name, labels)
+        slopes = maths.partial(result, expression(factor)), expression(product.diff(factor))
+        forms = [summed(node.out, labels, incoming, each) for each in slopes]
+        rows.append(Equation(maths.partial(loss, expression(factor)), forms))
     yield Display(rows)
 
 
@@ -170,5 +180,5 @@ def section(context: Context) -> list[Section]:
     logs |= {True for each in nodes if isinstance(each, Reduce) and each.op == "logsumexp"}
     blocks += [block for log in sorted(logs | ({False} if logs else set())) for block in _softmax(log)]
     products = {(each.left, each.right, each.out): each for each in nodes if isinstance(each, Contract)}
-    blocks += [block for each in products.values() for block in _contraction(each)]
+    blocks += [block for each in products.values() for block in _contraction(each, context.notation.loss)]
     return [Section("Local derivatives", blocks)] if blocks else []

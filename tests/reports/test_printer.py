@@ -1,0 +1,91 @@
+import pytest
+
+import showgrad as sg
+from showgrad import reports, stack, tanh
+
+
+def forward(model):
+    derivation = sg.differentiate(model)
+    return [
+        reports.equation(derivation, each.target, each.value).text for each in derivation.forward.equations
+    ]
+
+
+def backward(model, **style):
+    derivation = sg.differentiate(model)
+    return [reports.equation(derivation, each.target, each.value, **style).text for each in derivation.steps]
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes", "printed"),
+    [
+        ("x @ A @ x", {"x": "n", "A": "n n"}, "L = xᵀ A x"),
+        ("x @ W + b", {"x": "D", "W": "D H", "b": "H"}, "y = x W + b"),
+        ("(r * h) @ W", {"r": "B H", "h": "B H", "W": "H H"}, "y = (r ⊙ h) W"),
+        ("u[:, None] @ v[None, :]", {"u": "n", "v": "m"}, "y = u vᵀ"),
+        ("sum((X @ w - b)**2)", {"X": "n d", "w": "d", "b": "n"}, "L = ‖X w − b‖²"),
+        ("sum(X, axis=0)", {"X": "n d"}, "y = Σ_i [X]_{i,:}"),
+        ("X * s[:, None]", {"X": "n d", "s": "n"}, "y = X ⊙ s"),
+        ("X[:, 1:3]", {"X": "n 5"}, "y = [X]_{:,1:3}"),
+        ("softmax(X, axis=0)", {"X": "n d"}, "y = softmax_0(X)"),
+        ("E[w]", {"E": "V D", "w": "B: index V"}, "y = [E]_{w,:}"),
+        # Matrix notation would be misread in each of these.
+        ("X * s[:, None]", {"X": "n n", "s": "n"}, "y_{i,j} = X_{i,j} s_i"),
+        ("x[:, None] - x[None, :]", {"x": "n"}, "y_{i,j} = x_i − x_j"),
+        ("X - sum(X, axis=1)", {"X": "n n"}, "y_{i,j} = X_{i,j} − Σ_k X_{j,k}"),
+        ("X**2", {"X": "n n"}, "y = X^{⊙2}"),
+    ],
+)
+def test_formula(text, shapes, printed):
+    assert forward(sg.formula(text, **shapes))[-1] == printed
+
+
+def test_the_gru_reads_like_the_textbook():
+    assert "h_t = z_t ⊙ h_{t−1} + (1 − z_t) ⊙ h̃_t" in forward(sg.catalog["gru"])
+    steps = backward(sg.catalog["gru"])
+    assert "δ^z_t = ∂L/∂z_t ⊙ z_t ⊙ (1 − z_t)" in steps
+    assert "∂L/∂W_hh = Σ_t (r_t ⊙ h_{t−1})ᵀ δ^h̃_t" in steps
+
+
+def test_column_vectors_give_outer_products():
+    assert "∂L/∂W_hh = Σ_t ∂L/∂h_t h_{t−1}ᵀ" in backward(sg.catalog["rnn_linear"])
+
+
+def test_other_notations_and_names():
+    model = sg.catalog["rnn_linear"]
+    steps = backward(model, notation="bar", time="superscript", names={"W_hh": "U", "h": "s"})
+    assert "U\u0304 = Σ_t s\u0304^(t) (s^(t−1))ᵀ" in steps
+    assert r"\mathsf{s}_{{\alpha},t - 1}" in reports.latex(
+        sg.differentiate(model), names={"h": r"\mathsf{s}_{\alpha}"}
+    )
+
+
+def test_names_that_would_look_alike_are_told_apart():
+    assert forward(sg.formula("W1 * W_1 - lam * lambda_", W1="n", W_1="n", lam="n", lambda_="n")) == [
+        "y = W_1 ⊙ W_1′ − λ ⊙ λ′"
+    ]
+
+
+def test_letters_that_the_model_uses_are_not_used_again():
+    @sg.model(t="L", sigma="", a="")
+    def clashing(t, sigma, a):
+        outputs = []
+        for value in t:
+            a = sg.sigmoid(sigma * value + a)
+            outputs.append(a)
+        return stack(outputs)
+
+    assert forward(clashing)[:2] == ["u^a_τ = σ t_τ + a_{τ−1}", "a_τ = sigmoid(u^a_τ)"]
+    assert all("∂ℒ" in each for each in backward(clashing))
+
+
+def test_a_state_with_two_starts_shows_the_second_by_cases():
+    @sg.model(x="T D", h="D", other="D")
+    def two_starts(x, h, other):
+        previous = other
+        for x_t in x:
+            h = tanh(h * x_t) + previous
+            previous = h
+        return h
+
+    assert any("{other if t = 1; h_{t−1} otherwise}" in each for each in forward(two_starts))
