@@ -11,7 +11,17 @@ from collections.abc import Iterable
 
 import sympy
 
-from showgrad.derive.scalars import expm1, log1mexp, log1p, logaddexp, sigmoid, softplus, times, transform
+from showgrad.derive.scalars import (
+    expm1,
+    log1mexp,
+    log1p,
+    logaddexp,
+    logcosh,
+    sigmoid,
+    softplus,
+    times,
+    transform,
+)
 from showgrad.derive.sizes import ONE, ZERO, Expr
 
 HIGHEST_DEGREE = 12
@@ -131,7 +141,8 @@ def _exponents(expr: Expr) -> list[Expr] | None:
     """The logarithms of the terms, if `expr` is a sum of exponentials and positive numbers."""
     logs = []
     for term in sympy.Add.make_args(expr):
-        number, rest = term.as_coeff_Mul()
+        number = sympy.Mul(*(each for each in sympy.Mul.make_args(term) if each.is_number))
+        rest = term / number
         if not number.is_positive or not (rest == 1 or rest.func is sympy.exp):
             return None
         logs.append(sympy.log(number) + (rest.args[0] if rest != 1 else ZERO))
@@ -159,11 +170,14 @@ def _stable_product(expr: Expr) -> Expr:
         logs = _exponents(base) if exponent.is_negative and exponent.is_number else None
         if logs is None or (exponent.is_Integer and _factored(base)):
             factors.append(factor)
-        elif len(logs) == 2:
-            first, second = sorted(logs, key=lambda each: not each.is_number)
-            factors += [sympy.exp(times(exponent, first)), sigmoid(first - second) ** -exponent]
-        else:
-            factors.append(sympy.exp(times(exponent, _logarithm_of_sum(logs))))
+            continue
+        # The sum is taken relative to the term that also stands above it, or else to its constant.
+        above = sympy.Add(*(each.args[0] for each in sympy.Mul.make_args(expr) if each.func is sympy.exp))
+        first, *rest = sorted(logs, key=lambda each: (not (each - above).is_number, not each.is_number))
+        factors += [
+            sympy.exp(times(exponent, first)),
+            sigmoid(first - functools.reduce(logaddexp, rest)) ** -exponent,
+        ]
     raw = [each for each in factors if each.func is sympy.exp and not each.is_number]
     if len(raw) > 1:
         factors = [each for each in factors if each not in raw] + [
@@ -201,6 +215,18 @@ def _stable_sum(expr: Expr, complements: bool) -> Expr:
     return sympy.Add(*result) if changed else expr
 
 
+def _without_linear_part(expr: Expr) -> Expr:
+    """softplus(u) - u is softplus(-u), and logaddexp(a, b) - a is softplus(b - a)."""
+    for term in expr.args:
+        number, call = term.as_coeff_Mul()
+        pair = (call.args[0], ZERO) if call.func is softplus else call.args if call.func is logaddexp else ()
+        for taken, other in zip(pair, reversed(pair), strict=True):
+            rest = expr - term + times(number, taken)
+            if taken != 0 and set(sympy.Add.make_args(rest)) - {0} < set(expr.args) - {term}:
+                return rest + number * softplus(other - taken)
+    return expr
+
+
 def _logarithm(factor: Expr) -> Expr | None:
     """The logarithm of a positive function of exponentials, without computing the function."""
     base, exponent = factor.as_base_exp()
@@ -210,6 +236,8 @@ def _logarithm(factor: Expr) -> Expr | None:
         return times(exponent, inner)
     if (found := _factored(factor)) and found[0].is_positive and not found[4]:
         number, d, k, m, _ = found
+        if 2 * k == -m:
+            return sympy.log(number * sympy.Integer(2) ** m) + m * logcosh(times(sympy.S.Half, d))
         if 0 <= -k * sympy.sign(m) <= abs(m):
             return sympy.log(number) - k * softplus(-d) + (m + k) * softplus(d)
         return sympy.log(number) + times(k, d) + m * softplus(d)
@@ -238,10 +266,20 @@ def stable_form(expr: Expr, complements: bool = False) -> Expr:
     def improved(part: Expr) -> Expr:
         if part.func in (sympy.log, log1p) and not part.is_number:
             return _stable_log(part)
+        if part.is_Add and part.has(softplus, logaddexp):
+            part = _without_linear_part(part)
         if not part.has(*EXPONENTIALS):
             return part
         if part.is_Add:
             return _stable_sum(part, complements)
         return _stable_product(part) if part.is_Mul or part.is_Pow else part
 
-    return transform(expr, improved)
+    def quotient(part: Expr) -> Expr:
+        """A numerator shows how its denominator is best written, so the two are taken together first."""
+        return (
+            _stable_product(part)
+            if part.is_Mul and any(each.func is sympy.exp for each in part.args)
+            else part
+        )
+
+    return transform(transform(expr, quotient), improved)

@@ -33,6 +33,11 @@ SCALAR_FORMS: dict[Any, Callable[..., Expr]] = {
     scalars.logaddexp: lambda a, b: (
         maximum(a, b) + Where(Equal(a, b), sympy.log(2), log1p(sympy.exp(-absolute(a - b))))
     ),
+    scalars.logcosh: lambda x: Where(
+        Greater(absolute(x), 1),
+        absolute(x) + log1p(sympy.exp(-2 * absolute(x))) - sympy.log(2),
+        log1p(2 * sympy.sinh(x / 2) ** 2),
+    ),
     scalars.gelu_tanh: lambda x: stable_form(scalars.gelu_tanh.definition(x), complements=True),
     scalars.keeping_nan: lambda x, value: Where(Equal(x, x), value, sympy.nan),
     scalars.detach: lambda x: x,

@@ -111,7 +111,7 @@ class Model:
         for name in constants:
             if name not in self.constants:
                 raise InputError(f"{self.name} has no constant {name}{nearest(name, self.constants)}")
-        return Model(self.written, self.shapes, {**self.constants, **constants})
+        return Model(self.reading.frozen, self.shapes, {**self.constants, **constants})
 
     def __repr__(self) -> str:
         return f"<model {self.name}({', '.join(f'{name}={self.shapes[name]!r}' for name in self.specs)})>"

@@ -1,10 +1,11 @@
 """Names for what goes into a nonlinear function, so that its gradient is written once."""
 
+import itertools
 from dataclasses import replace
 
 import sympy
 
-from showgrad.derive import build
+from showgrad.derive import build, scalars
 from showgrad.derive.nodes import (
     At,
     Contract,
@@ -15,6 +16,7 @@ from showgrad.derive.nodes import (
     Rearrangement,
     Reduce,
     Shift,
+    Slice,
     Softmax,
     Var,
     walk,
@@ -22,6 +24,8 @@ from showgrad.derive.nodes import (
 from showgrad.derive.program import Equation, Program
 from showgrad.derive.scalars import Truth, Where, detach, substitute
 from showgrad.derive.sizes import Expr
+
+_ACTIVATIONS = (sympy.tanh, scalars.sigmoid, scalars.softplus, scalars.relu, scalars.silu, scalars.gelu)
 
 
 def _is_heavy(value: Node) -> bool:
@@ -63,7 +67,8 @@ class _Namer:
             operands = [each for each in value.operands if each.symbol in argument.free_symbols]
             alone = value == equation.value and call == value.expr and not isinstance(call, Truth)
             compound = len(operands) > 1 or not all(isinstance(each, Var | At | Shift) for each in operands)
-            if any(map(_is_heavy, operands)) or (alone and compound):
+            gate = isinstance(call, _ACTIVATIONS) and sum(each.ndim > 0 for each in operands) > 1
+            if any(map(_is_heavy, operands)) or gate or (alone and compound):
                 if all(each.could_extract_minus_sign() for each in sympy.Add.make_args(argument)):
                     argument = -argument
                 name = self.named(build.pointwise(argument, operands), equation)
@@ -75,7 +80,44 @@ class _Namer:
         return value
 
 
+def _with_shared_named(program: Program) -> Program:
+    """Name what is cut into slices, and products that several equations read: their gradients add up first."""
+    users: dict[Node, dict[Node, Var]] = {}
+    for target, root in program.definitions.items():
+        for value in walk(root):
+            for operand in value.operands:
+                users.setdefault(operand, {}).setdefault(value, target)
+    shared = {
+        value
+        for value, found in users.items()
+        if len(found) > 1
+        and not isinstance(value, Var | Rearrangement | Shift)
+        and value.operands
+        and (
+            any(isinstance(each, Slice) for each in found)
+            or (len(set(found.values())) > 1 and _is_heavy(value))
+        )
+    }
+    taken = {each.name for each in (*program.inputs, *program.definitions)}
+    name = next(
+        each for extra in itertools.count() for stem in "auv" if (each := stem + "_0" * extra) not in taken
+    )
+    names: dict[Node, Var] = {}
+    equations: list[Equation] = []
+    for equation in program.equations:
+        for value in walk(equation.value):
+            if value in shared and value not in names and (value.steps or not equation.target.steps):
+                definition = build.replacer(names)(value)
+                names[value] = Var(
+                    value.shape, value.steps, (), name, version=(len(names) + 1) * (len(shared) > 1)
+                )
+                equations.append(Equation(names[value], definition, equation.source))
+        equations.append(replace(equation, value=build.replacer(names)(equation.value)))
+    return replace(program, equations=tuple(equations))
+
+
 def with_preactivations(program: Program) -> Program:
+    program = _with_shared_named(program)
     known: dict[Node, Var] = {}
     final: dict[Var, Var] = {}
     taken = {(each.name, each.version) for each in program.definitions if each.role == "preactivation"}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import sympy
 
 from showgrad.derive import build, shortening, slopes, sweep
-from showgrad.derive.nodes import Node, Pointwise, Shift, Var
+from showgrad.derive.nodes import Edge, Node, Pointwise, Shift, Var
 from showgrad.derive.program import Program
 from showgrad.derive.scalars import Defined, Scalar, sigmoid, substitute, times, transform
 from showgrad.derive.signature import Spec
@@ -46,7 +46,7 @@ class Names:
         self.whole: dict[Node, Var] = {}
         self.by_operand: dict[Node, list[tuple[Expr, Var]]] = {}
         for target, value in program.definitions.items():
-            if not isinstance(value, Pointwise | Var):
+            if not isinstance(value, Pointwise | Var | Edge):
                 self.whole.setdefault(value, target)
             elif isinstance(value, Pointwise) and value.operands and not value.expr.is_Symbol:
                 natural = build.add(*value.operands)

@@ -40,7 +40,9 @@ class Rewriter:
         self.rewrite = build.rewriter(self._improved)
 
     def define(self, target: Var, value: Node) -> Node:
-        value = self.definitions[target] = self.rewrite(value)
+        if (better := self.rewrite(value)) != value:
+            value = build.rewriter(_sign_outside)(better)
+        self.definitions[target] = value
         if isinstance(value, Pointwise) and not isinstance(value.expr, Truth):
             expr = self._looked_through(self._expression(value))
             data = any(self._logarithm(self.nodes[each]) for each in expr.free_symbols if each in self.nodes)
@@ -178,6 +180,17 @@ class Rewriter:
     def _fits(self, name: Expr, value: Node) -> bool:
         """Whether a name that `value` read may stand for its definition again."""
         return any(each.symbol == name for each in value.operands) and not self.inlined[name].is_Symbol
+
+
+def _sign_outside(value: Node) -> Node:
+    if (
+        isinstance(value, Reduce)
+        and value.op in ("sum", "mean")
+        and isinstance(inner := value.value, Pointwise)
+    ):
+        if all(each.as_coeff_Mul()[0].is_negative for each in sympy.Add.make_args(inner.expr)):
+            return build.multiply(-1, replace(value, operands=(build.multiply(-1, inner),)))
+    return value
 
 
 def _unshifted(x: Node, axes: tuple[int, ...]) -> Node:

@@ -192,6 +192,11 @@ def log1mexp(x: Expr) -> Expr:
 
 
 @defined
+def logcosh(x: Expr) -> Expr:
+    return sympy.log(sympy.cosh(x))
+
+
+@defined
 def erfc(x: Expr) -> Expr:
     """SymPy's own turns erfc(-x) into 2 - erfc(x), which loses the tail."""
     return sympy.erfc(x)
@@ -228,8 +233,8 @@ def relu(x: Expr) -> Expr:
 
 
 @defined
-def leaky_relu(x: Expr, slope: Expr) -> Expr:
-    return Where(Greater(x, 0), x, slope * x)
+def leaky_relu(x: Expr, alpha: Expr) -> Expr:
+    return Where(Greater(x, 0), x, alpha * x)
 
 
 @defined

@@ -1,5 +1,6 @@
 """Shorter forms of backward equations: p - y for labels that sum to 1, and a normalisation's three terms."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -8,13 +9,17 @@ import sympy
 from showgrad.derive import build, collect, indexing
 from showgrad.derive.nodes import At, Iota, Node, Pointwise, Reduce, Reshape, Softmax, Var, variables, walk
 from showgrad.derive.program import Program
-from showgrad.derive.scalars import substitute, times
+from showgrad.derive.scalars import substitute, times, transform
 from showgrad.derive.signature import Spec
-from showgrad.derive.sizes import ONE, Expr
+from showgrad.derive.sizes import ONE, ZERO, Expr
 from showgrad.derive.steps import Step
 
+LARGEST_EXPANDED = 12
 
-class _Simplifier:
+
+class _Sums:
+    """Works out the sums whose values are known, and notes what that assumed."""
+
     def __init__(self, program: Program, specs: Mapping[str, Spec]) -> None:
         self.definitions, self.specs = program.definitions, specs
         self.assumptions: dict[str, None] = {}
@@ -29,42 +34,32 @@ class _Simplifier:
             return indexing.reshape(value.value, value.shape)
         if not (isinstance(value, Reduce) and value.op == "sum"):
             return value
-        known = self._known_sum(value)
-        if known is not None:
-            return build.full(value.shape, known, value.steps)
-        simpler = collect.summed(value.value, value.axes, value.keepdims)
-        expr, operands = build.expression(simpler)
-        sums = {
-            each.symbol: self._known_sum(each)
-            for each in operands
-            if isinstance(each, Reduce) and each.op == "sum"
-        }
-        expr = substitute(expr, {symbol: known for symbol, known in sums.items() if known is not None})
-        return build.pointwise(expr, operands, value.shape, value.steps)
+        expr, operands = build.expression(collect.summed(value.value, value.axes, value.keepdims))
+        sums = [each for each in operands if isinstance(each, Reduce) and each.op == "sum"]
+        known = {each.symbol: ONE for each in sums if self._is_one(each)}
+        known |= {each.symbol: ZERO for each in sums if self._is_zero(each)}
+        return build.pointwise(substitute(expr, known), operands, value.shape, value.steps)
 
-    def _known_sum(self, total: Reduce) -> Expr | None:
-        inner = total.value.value if isinstance(total.value, At) else total.value
-        if isinstance(inner, Var) and inner.role == "input" and inner.of is None:
-            if "simplex" in self.specs[inner.name].properties and total.axes == (total.value.ndim - 1,):
-                rows = f"each row of {inner.name}" if inner.ndim > 1 else inner.name
-                self.assumptions[f"{rows} sums to 1"] = None
-                return ONE
+    def _is_one(self, total: Reduce) -> bool:
+        rows = total.value.value if isinstance(total.value, At) else total.value
+        is_input = isinstance(rows, Var) and rows.role == "input" and rows.of is None
+        if not (isinstance(rows, Var) and is_input and total.axes == (total.value.ndim - 1,)):
+            return False
+        if "simplex" not in self.specs[rows.name].properties:
+            return False
+        self.assumptions[f"{'each row of ' * (rows.ndim > 1)}{rows.name} sums to 1"] = None
+        return True
+
+    def _is_zero(self, total: Reduce) -> bool:
+        """Deviations from a mean sum to zero."""
         expr, operands = build.expression(self.resolved(total.value))
-        for x, mean in ((a, b) for a in operands for b in operands):
+        for x, mean in itertools.permutations(operands, 2):
             centre = self.resolved(mean)
-            if isinstance(centre, Reduce) and (centre.op, centre.value, centre.axes) == (
-                "mean",
-                x,
-                total.axes,
-            ):
-                aligned = centre.keepdims or centre.axes == tuple(range(len(centre.axes)))
-                if (
-                    aligned
-                    and x.shape == total.value.shape
-                    and expr in (x.symbol - mean.symbol, mean.symbol - x.symbol)
-                ):
-                    return sympy.S.Zero
-        return None
+            if expr in (x.symbol - mean.symbol, mean.symbol - x.symbol) and x.shape == total.value.shape:
+                leading = total.axes == tuple(range(len(total.axes)))
+                if centre in [build.reduce("mean", x, total.axes, keep) for keep in {True, not leading}]:
+                    return True
+        return False
 
 
 def _as_means(value: Node) -> Node:
@@ -82,60 +77,98 @@ def _as_means(value: Node) -> Node:
     return build.pointwise(collect.factored(sympy.Add(*terms)), order, value.shape, value.steps)
 
 
+def _expanded(value: Node) -> Node | None:
+    """Multiplied out, if terms then cancel: y (1 - p) - (1 - y) p is y - p."""
+    expr, operands = build.expression(value)
+    cost = sympy.count_ops(expr)
+    if cost > LARGEST_EXPANDED or any(each.is_Pow and each.base.is_Add for each in expr.atoms(sympy.Pow)):
+        return None
+    shorter = collect.factored(sympy.expand_mul(expr, deep=not expr.has(sympy.Function)))
+    fewer = sympy.count_ops(shorter) < cost - 1
+    return build.pointwise(shorter, operands, value.shape, value.steps) if fewer else None
+
+
+class _Shortener:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        program: Program,
+        specs: Mapping[str, Spec],
+        reused: Callable[[Node], Node],
+    ) -> None:
+        self.program, self.specs, self.reused = program, specs, reused
+        statistics: set[Node] = set()
+        self.standardised: list[tuple[Var, Pointwise]] = []
+        for target, value in program.definitions.items():
+            operands = build.expression(value)[1]
+            summaries = [
+                each in statistics
+                or (isinstance(each, Reduce) and each.op in ("mean", "var") and each.ndim > 0)
+                for each in operands
+            ]
+            if operands and all(summaries):
+                statistics.add(target)
+            elif any(summaries) and isinstance(value, Pointwise) and sympy.denom(value.expr) != 1:
+                self.standardised.append((target, value))
+        self.statistics = {step.target: step.value for step in steps if step.target.of in statistics}
+        self.labels: dict[Var, Node] = {}  # Gradients made of inputs and constants alone.
+        for step in steps:
+            if all(
+                each.role == "input" or each in self.labels
+                if isinstance(each, Var)
+                else isinstance(each, Pointwise | Reshape | At | Iota)
+                for each in walk(step.value)
+            ):
+                self.labels[step.target] = step.value
+
+    def _through_result(self, value: Node) -> Node:
+        """x - μ as x̂ σ, so that σ can leave the sums."""
+        if not isinstance(value, Pointwise):
+            return value
+        expr, operands = value.expr, [*value.operands]
+        for name, definition in self.standardised:
+            above, below = sympy.fraction(definition.expr)
+            if (above.is_Add or above.is_Symbol) and (name.ndim, name.steps) == (value.ndim, value.steps):
+                forms = {above: name.symbol * below, -above: -name.symbol * below}
+                expr = transform(expr, lambda part, forms=forms: _with_factors(part, forms))  # type: ignore[misc]
+                operands += [name, *definition.operands]
+        return build.pointwise(expr, operands, value.shape, value.steps)
+
+    def _shortened(self, step: Step, inlined: Mapping[Var, Node]) -> Step:
+        value, sums = step.value, _Sums(self.program, self.specs)
+        while inlined.keys() & variables(value):
+            value = build.replacer(inlined)(value)
+        value = build.rewriter(sums)(value)
+        value = build.rewriter(sums)(build.rewriter(self._through_result)(value))
+        return replace(step, simplified=_as_means(self.reused(value)), assumptions=tuple(sums.assumptions))
+
+    def __call__(self, step: Step) -> Step:
+        def sums(value: Node | None) -> int:
+            return sum(isinstance(each, Reduce) for each in walk(value or step.value))
+
+        if step.terminal is not None:
+            return step
+        if step.target not in self.statistics and self.statistics.keys() & variables(step.value):
+            return self._shortened(step, self.statistics)
+        resolved = (
+            self.program.definitions.get(each, each) if isinstance(each, Var) else each
+            for each in walk(step.value)
+        )
+        if sums(step.value) and any(isinstance(each, Softmax) for each in resolved):
+            shorter = self._shortened(step, self.labels)
+            return shorter if sums(shorter.simplified) < sums(step.value) else step
+        return replace(step, simplified=_expanded(step.value))
+
+
+def _with_factors(part: Expr, forms: Mapping[Expr, Expr]) -> Expr:
+    return (
+        times(*(forms.get(each, each) for each in part.args))
+        if part.is_Mul and forms.keys() & part.args
+        else part
+    )
+
+
 def with_short_forms(
     steps: Sequence[Step], program: Program, specs: Mapping[str, Spec], reused: Callable[[Node], Node]
 ) -> tuple[Step, ...]:
-    values = {step.target: step.value for step in steps}
-
-    def is_statistic(gradient: Var) -> bool:
-        definition = program.definitions.get(gradient.of) if gradient.of else None
-        operands = build.expression(definition)[1] if definition else ()
-        return bool(operands) and all(
-            (isinstance(each, Reduce) and each.op in ("mean", "var") and each.ndim > 0)
-            or (
-                isinstance(each, Var)
-                and each in program.definitions
-                and is_statistic(replace(gradient, of=each))
-            )
-            for each in operands
-        )
-
-    def is_loss_term(gradient: Var) -> bool:
-        """Whether it is made of labels and constants alone."""
-        return all(
-            isinstance(each, Pointwise | Reshape | At | Iota)
-            or (isinstance(each, Var) and (each.role == "input" or (each in values and is_loss_term(each))))
-            for each in walk(values[gradient])
-        )
-
-    def shortened(step: Step, inline: Callable[[Var], bool]) -> tuple[Node, tuple[str, ...]]:
-        value = step.value
-        for _ in range(4):
-            found: dict[Node, Node] = {
-                each: values[each] for each in variables(value) if each in values and inline(each)
-            }
-            value = build.replacer(found)(value)
-        simplifier = _Simplifier(program, specs)
-        return _as_means(reused(build.rewriter(simplifier)(value))), tuple(simplifier.assumptions)
-
-    def sums(value: Node) -> int:
-        return sum(isinstance(each, Reduce) for each in walk(value))
-
-    def with_short_form(step: Step) -> Step:
-        assert step.target.of is not None
-        if step.terminal is not None:
-            return step
-        if not is_statistic(step.target) and any(
-            each in values and is_statistic(each) for each in variables(step.value)
-        ):
-            value, assumptions = shortened(step, is_statistic)
-            return replace(step, simplified=value, assumptions=assumptions)
-        if sums(step.value) and any(
-            isinstance(program.definitions.get(e, e), Softmax) for e in walk(step.value)
-        ):
-            value, assumptions = shortened(step, is_loss_term)
-            if sums(value) < sums(step.value):
-                return replace(step, simplified=value, assumptions=assumptions)
-        return step
-
-    return tuple(map(with_short_form, steps))
+    return tuple(map(_Shortener(steps, program, specs, reused), steps))

@@ -18,7 +18,19 @@ from showgrad.derive.nodes import (
     walk,
 )
 from showgrad.derive.program import Equation, Program
-from showgrad.derive.scalars import Truth, Where, keeping_nan, log1mexp, log1p, sigmoid, times, transform
+from showgrad.derive.scalars import (
+    Equal,
+    Truth,
+    Where,
+    keeping_nan,
+    log1mexp,
+    log1p,
+    logaddexp,
+    maximum,
+    sigmoid,
+    times,
+    transform,
+)
 from showgrad.derive.sizes import Expr
 
 
@@ -53,8 +65,10 @@ def _decay_wins(expr: Expr) -> Expr:
     return Where(sympy.Mul(*small), expr, 0) if powers else expr
 
 
-def _flat_at_nan(part: Expr) -> Expr:
-    """Mark a function by cases whose derivative would otherwise lose a NaN."""
+def _guarded(part: Expr) -> Expr:
+    """Mark a function by cases whose derivative would otherwise lose a NaN, and guard one that would make one."""
+    if isinstance(part, logaddexp):
+        return Where(Equal(maximum(*part.args), -sympy.oo), -sympy.oo, part)
     if slopes.is_kinked(part):
         otherwise = part.fdiff()
         while isinstance(otherwise, Where):
@@ -98,7 +112,7 @@ class Evaluated:
         symbol = operand.symbol
         slope = slopes.through_kinks(node.expr, symbol)
         if slope is None:
-            slope = slopes.slope(transform(node.expr, _flat_at_nan), symbol)
+            slope = slopes.slope(transform(node.expr, _guarded), symbol)
         slope = transform(stable_form(slope, complements=True), lambda part: _decay_wins(selected(part)))
         term = build.pointwise(times(g.symbol, slope), [g, *node.operands], node.shape, node.steps)
         data = [each for each in node.operands if each.symbol in slope.free_symbols]

@@ -74,7 +74,7 @@ def pull_back(root: Node, g: Node, active: Callable[[Var], bool], form: Form) ->
                     arrived.setdefault(operand, []).append(
                         Flow(term, (*flow.rules, name, *sums), flow.through + passed)
                     )
-    return {var: _merged(flows) for var, flows in arrived.items() if isinstance(var, Var)}
+    return {var: _merged(flows[::-1]) for var, flows in arrived.items() if isinstance(var, Var)}
 
 
 def sweep(

@@ -9,6 +9,7 @@ from showgrad.derive import build, scalars
 from showgrad.derive.nodes import Node
 from showgrad.derive.reading.operators import divide, power
 from showgrad.derive.reading.registry import spelled
+from showgrad.derive.reading.subscripts import sliced
 from showgrad.derive.reading.values import (
     Value,
     axis_of,
@@ -19,7 +20,6 @@ from showgrad.derive.reading.values import (
     tensor,
     truth,
 )
-from showgrad.derive.reading.subscripts import sliced
 from showgrad.derive.scalars import Equal, Greater, GreaterEqual, Not, Where, clamp, sigmoid, softplus, times
 from showgrad.derive.sizes import Expr
 

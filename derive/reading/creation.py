@@ -32,7 +32,7 @@ def _kind(dtype: Value) -> str:
     name = "float" if dtype is None or isinstance(dtype, Opaque) else getattr(dtype, "__name__", str(dtype))
     kinds = {"float": "real", "double": "real", "bool": "bool", "int": "int", "long": "int"}
     kind = next((kind for word, kind in kinds.items() if word in name), None)
-    require(kind, f"the dtype {name} is not supported")
+    require(kind and not name.endswith("16"), f"the dtype {name} is not supported")
     return str(kind)
 
 

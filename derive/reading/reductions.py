@@ -158,8 +158,17 @@ spelled("normalize", "sg")(lambda x, /, axis=-1, eps=TINY: normalize(x, 2, axis,
 @spelled("cosine_similarity", "F")
 def cosine_similarity(a: Value, b: Value, /, dim: Value = 1, eps: Value = sympy.S.One / 10**8) -> Node:
     shape = sizes.broadcast(tensor(a).shape, tensor(b).shape)
-    a, b = (normalize(build.spread(each, shape, each.steps), 2, dim, eps) for each in (tensor(a), tensor(b)))
-    return reduced("sum", build.multiply(a, b), dim)
+
+    def unit(x: Node) -> Node:
+        """PyTorch raises a norm to `eps` out of autograd's sight."""
+        x = build.spread(x, shape, x.steps)
+        length = vector_norm(x, 2, dim, True)
+        raised = elementwise(
+            lambda n, e: scalars.Where(scalars.Greater(e, n), n + scalars.detach(e - n), n), length, eps
+        )
+        return build.divide(x, raised)
+
+    return reduced("sum", build.multiply(unit(tensor(a)), unit(tensor(b))), dim)
 
 
 def _softmax(name: str, log: bool) -> None:

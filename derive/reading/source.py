@@ -35,15 +35,16 @@ def _functions(lines: tuple[str, ...]) -> list[ast.FunctionDef | ast.Lambda]:
     ]
 
 
-def _encloses(tree: ast.Lambda, code: types.CodeType) -> bool:
+def _fit(tree: ast.Lambda, code: types.CodeType) -> tuple[int, int]:
+    """How well a lambda matches compiled code: by the instructions inside its body, then by being innermost."""
     body = tree.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
-    spans = [
-        ((line, column), (last, stop))
+    inside = sum(
+        start <= (line, column) and (last, stop) <= end
         for line, last, column, stop in code.co_positions()
         if line and last and column is not None and stop
-    ]
-    return any(span == (start, end) for span in spans)
+    )
+    return inside, body.col_offset
 
 
 def syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda, Text]:
@@ -56,17 +57,20 @@ def syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda, 
         candidates = _functions(lines)
     except (OSError, SyntaxError):
         raise missing from None
-    for tree in candidates:
-        if isinstance(tree, ast.Lambda):
-            found = (
-                code.co_name == "<lambda>" and tree.lineno == code.co_firstlineno and _encloses(tree, code)
-            )
-        else:
-            first = min([tree.lineno, *(each.lineno for each in tree.decorator_list)])
-            found = (tree.name, first) == (code.co_name, code.co_firstlineno)
-        if found:
-            return tree, Text(PurePath(code.co_filename).name, lines)
-    raise missing
+    found: list[ast.FunctionDef | ast.Lambda]
+    if code.co_name == "<lambda>":
+        lambdas = [
+            each for each in candidates if isinstance(each, ast.Lambda) and each.lineno == code.co_firstlineno
+        ]
+        found = [*sorted(lambdas, key=lambda each: _fit(each, code))]
+    else:
+        named = [
+            each for each in candidates if isinstance(each, ast.FunctionDef) and each.name == code.co_name
+        ]
+        found = [each for each in named if (*each.decorator_list, each)[0].lineno == code.co_firstlineno]
+    if not found:
+        raise missing
+    return found[-1], Text(PurePath(code.co_filename).name, lines)
 
 
 def surroundings(function: Callable[..., Any]) -> dict[str, Any]:
@@ -88,7 +92,7 @@ def frozen(function: Callable[..., Any], helpers: Iterable[Callable[..., Any]]) 
         copy = types.FunctionType(
             each.__code__, dict(each.__globals__), each.__name__, each.__defaults__, cells
         )
-        copy.__kwdefaults__ = each.__kwdefaults__
+        copy.__kwdefaults__, copy.__doc__, copy.__module__ = each.__kwdefaults__, each.__doc__, each.__module__
         copies.setdefault(id(each), copy)
     for each in originals:
         copy, outside = copies[id(each)], surroundings(each)
