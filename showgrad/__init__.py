@@ -4,15 +4,26 @@ Names are loaded on first use, so that importing the package costs nothing.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "showgrad.api": ("Derivation", "differentiate", "formula", "kernel", "model", "report", "verify"),
+    "showgrad.api": (
+        "Derivation",
+        "differentiate",
+        "formula",
+        "kernel",
+        "model",
+        "report",
+        "substitute",
+        "verify",
+    ),
     "showgrad.derive.errors": ("Error", "InputError", "ModelError", "ShapeError"),
     "showgrad.derive.model": ("Model",),
     "showgrad.models": ("catalog",),
+    "showgrad.optimisers": ("SGD",),
     "showgrad.numeric.kernel": ("Kernel",),
     "showgrad.numeric.threads": ("set_threads",),
     "showgrad.numeric.verification.verdict": ("Verdict",),
@@ -25,6 +36,7 @@ if TYPE_CHECKING:
     from showgrad.api import kernel as kernel
     from showgrad.api import model as model
     from showgrad.api import report as report
+    from showgrad.api import substitute as substitute
     from showgrad.api import verify as verify
     from showgrad.derive.errors import Error as Error
     from showgrad.derive.errors import InputError as InputError
@@ -36,6 +48,7 @@ if TYPE_CHECKING:
     from showgrad.numeric.kernel import Kernel as Kernel
     from showgrad.numeric.threads import set_threads as set_threads
     from showgrad.numeric.verification.verdict import Verdict as Verdict
+    from showgrad.optimisers import SGD as SGD
 else:
 
     def __dir__() -> list[str]:
@@ -46,7 +59,13 @@ else:
         if name == "__all__":
             return __dir__()
         home = next((module for module, names in _HOMES.items() if name in names), None)
-        if home is None and (name.startswith("_") or name not in __dir__()):
+        # `from showgrad import cli` asks here first, and should not load NumPy.
+        if home is None and (
+            not name.isidentifier()
+            or name.startswith("_")
+            or find_spec(f"showgrad.{name}")
+            or name not in __dir__()
+        ):
             raise AttributeError(f"module 'showgrad' has no attribute {name!r}")
         globals()[name] = value = getattr(import_module(home or "showgrad.numeric.functions"), name)
         return value

@@ -65,6 +65,19 @@ def formula(text: str, /, **shapes: str) -> Model:
     return read(text, shapes, FUNCTIONS)
 
 
+def substitute(model: Model, /, **values: float | str) -> Model:
+    """The model with a number or a formula in place of each named value, and its equations simplified.
+
+    >>> import showgrad as sg
+    >>> plain = substitute(sg.catalog["gru"], z=0, r=1)
+    >>> [each.target.name for each in plain.program.equations]
+    ['h_tilde', 'h', 'y']
+    """
+    from showgrad.derive.substitution import substitute as rewritten
+
+    return rewritten(differentiate(model).model, values, FUNCTIONS)
+
+
 def differentiate(model: Model | Derivation, wrt: Iterable[str] | None = None) -> Derivation:
     """Derive the gradients with respect to the inputs `wrt`; by default all that have one."""
     if isinstance(model, derivation.Derivation):

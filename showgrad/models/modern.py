@@ -31,7 +31,7 @@ def batch_norm(x: Array, gamma: Array, beta: Array, eps: float = 1e-5) -> Array:
 
 @entry(Q="B M D", K="B N D", V="B N E")
 def attention(Q: Array, K: Array, V: Array) -> Array:
-    """Scaled dot-product attention: each query averages the values, weighted by its likeness to their keys."""
+    """Scaled dot-product attention: each query averages the values, weighted by how their keys match it."""
     S = Q @ sg.swapaxes(K, -1, -2) / sg.sqrt(Q.shape[-1])
     A = sg.softmax(S)
     Y = A @ V

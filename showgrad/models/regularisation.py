@@ -21,6 +21,6 @@ def l2_weight_decay(w: Array, lambda_: Array) -> Array:
 
 @entry(x="...", mask="...: mask")
 def dropout(x: Array, mask: Array, p: float = 0.5) -> Array:
-    """Inverted dropout: units whose mask is 0, each with probability p, are dropped and the rest scaled up."""
+    """Inverted dropout: units whose mask is 0, each with probability p, are dropped; the rest scale up."""
     y = mask * x / (1 - p)
     return y
