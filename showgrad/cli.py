@@ -258,10 +258,15 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Time a model's kernels beside PyTorch."""
+    from showgrad.numeric.bench import Disagreement
     from showgrad.numeric.bench import bench as timed
 
     found = _derivation(model, shape, constant, None).model
-    result = timed(found, sizes=options.sizes(size), dtype=dtype, backends=options.listed(backend))
+    try:
+        result = timed(found, sizes=options.sizes(size), dtype=dtype, backends=options.listed(backend))
+    except Disagreement as error:
+        _say(f"showgrad: {error}")
+        raise typer.Exit(NOT_PASSED) from None
     print(result.to_json() if as_json else result)
 
 

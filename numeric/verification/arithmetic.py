@@ -46,8 +46,8 @@ class Arithmetic(ABC):
         """Numbers that stand for `x` in a comparison."""
         return x
 
-    def terms(self, x: Array) -> Array:
-        """`x`, whose elements are about to be added up."""
+    def rounded(self, x: Array, count: int = 1) -> Array:
+        """`x` as rounding may leave it, where it is a term or the result of a sum of `count` terms."""
         return x
 
     def power(self, x: Array, exponent: Expr) -> Array:
@@ -55,7 +55,7 @@ class Arithmetic(ABC):
 
     def apply(self, function: Any, arguments: list[Array]) -> Array:
         if function is sympy.Add:
-            return functools.reduce(operator.add, map(self.terms, arguments))
+            return functools.reduce(operator.add, map(self.rounded, arguments))
         if function is sympy.Mul:
             return functools.reduce(operator.mul, arguments)
         if function is scalars.Where:
@@ -74,7 +74,8 @@ class Arithmetic(ABC):
         count = math.prod(x.shape[axis] for axis in axes)
 
         def total(values: Array) -> Array:
-            return np.asarray(np.sum(self.terms(np.asarray(values)), axes, keepdims=True))
+            terms = self.rounded(np.asarray(values), count)
+            return np.asarray(self.rounded(np.sum(terms, axes, keepdims=True), count))
 
         match op:
             case "sum":
@@ -82,7 +83,7 @@ class Arithmetic(ABC):
             case "mean":
                 return total(x) / count
             case "var":
-                centred = self.terms(x) - total(x) / count
+                centred = self.rounded(x) - total(x) / count
                 return total(centred * centred) * self.power(self.array(count - correction), -sympy.S.One)
             case "norm":
                 return self.power(total(x * x), sympy.S.Half)
@@ -103,7 +104,7 @@ class Arithmetic(ABC):
         return 0
 
     def softmax(self, x: Array, axes: Axes, log: bool) -> Array:
-        x = self.terms(x) - self._shift(x, axes)
+        x = self.rounded(x) - self._shift(x, axes)
         exponentials = self.function(sympy.exp, x)
         total = self.reduce("sum", exponentials, axes)
         return x - self.function(sympy.log, total) if log else exponentials * self.power(total, -sympy.S.One)
@@ -137,7 +138,7 @@ class Floats(Arithmetic):
 
     def function(self, function: Any, *arguments: Array) -> Array:
         name = function.__name__
-        return self.terms((self._FUNCTIONS.get(name) or getattr(np, name))(*arguments))
+        return self.rounded((self._FUNCTIONS.get(name) or getattr(np, name))(*arguments))
 
     def _shift(self, x: Array, axes: Axes) -> Array:
         return np.nan_to_num(x.max(axes, keepdims=True), posinf=0, neginf=0)
@@ -154,8 +155,9 @@ class Noisy(Floats):
     def __init__(self, amplitude: float, rng: np.random.Generator) -> None:
         self.amplitude, self.rng = amplitude, rng
 
-    def terms(self, x: Array) -> Array:
-        return x * (1 + self.amplitude * self.rng.uniform(-2, 2, np.shape(x)))
+    def rounded(self, x: Array, count: int = 1) -> Array:
+        growth = max(1, math.sqrt(count) / 8)
+        return x * (1 + self.amplitude * growth * self.rng.uniform(-2, 2, np.shape(x)))
 
 
 class Precise(Arithmetic):
@@ -201,6 +203,7 @@ class Symbols(Arithmetic):
 
     def __init__(self) -> None:
         self.witness: dict[Expr, Expr] = {}
+        self.on_kink = False
 
     def number(self, value: Expr) -> Any:
         return value.xreplace({each: sympy.Rational(each) for each in value.atoms(sympy.Float)})
@@ -209,6 +212,8 @@ class Symbols(Arithmetic):
         return _each(getattr(sympy, function.__name__), *arguments)
 
     def apply(self, function: Any, arguments: list[Array]) -> Array:
+        if function in (scalars.Greater, scalars.GreaterEqual):
+            self.on_kink |= bool(np.equal(*map(self.comparable, arguments)).any())
         return (
             _each(function, *arguments) if function is scalars.detach else super().apply(function, arguments)
         )

@@ -32,18 +32,15 @@ class Quantity:
 
     def allowance(self, expected: Array, dtype: str) -> Array:
         """The error that is in order whatever its cause: the tolerance, and what underflow may lose."""
-        finite = np.where(np.isfinite(expected), expected, 0)
-        return TOLERANCES[dtype] * self.size(finite) + 1024 * float(np.finfo(dtype).tiny)
+        return TOLERANCES[dtype] * self.size(finite(expected)) + 1024 * float(np.finfo(dtype).tiny)
 
     def errors(self, got: Array, expected: Array) -> Array:
         """Each element's error, relative to the largest expected magnitude at its time step."""
         gap = difference(got, expected)
         with np.errstate(all="ignore"):
-            return np.where(gap == 0, 0.0, gap / self.size(np.where(np.isfinite(expected), expected, 0)))
+            return np.where(gap == 0, 0.0, gap / self.size(finite(expected)))
 
-    def mismatch(
-        self, got: Array, expected: Array, among: Array = True, sample: int | None = None
-    ) -> Mismatch:
+    def mismatch(self, got: Array, expected: Array, among: Array = True) -> Mismatch:
         """The worst of the chosen elements."""
         errors = self.errors(got, expected)
         ranks = np.where(
@@ -51,10 +48,15 @@ class Quantity:
         )
         element = tuple(map(int, np.unravel_index(np.argmax(ranks), errors.shape)))
         ours, theirs, error = (float(np.asarray(each)[element]) for each in (got, expected, errors))
-        return Mismatch(self.name, element, ours, theirs, error, sample)
+        return Mismatch(self.name, element, ours, theirs, error)
 
     def concrete(self, binding: Binding) -> tuple[int, ...]:
         return binding.shape(self.shape)
+
+
+def finite(values: Array) -> Array:
+    """The values, with zero for those that are not finite."""
+    return np.where(np.isfinite(values), values, 0)
 
 
 def difference(got: Array, expected: Array) -> Array:

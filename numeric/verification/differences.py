@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from showgrad.derive.model import Model
+from showgrad.derive.signature import Binding
 from showgrad.numeric.eager import Array
 from showgrad.numeric.verification.arithmetic import Precise
 from showgrad.numeric.verification.interpreter import Interpreter
@@ -21,8 +23,8 @@ _BUDGET = 150_000
 """The most operations that one forward pass in mpmath may take."""
 
 
-def affordable(point: Point) -> bool:
-    elements, multiplications = cost(point.model, point.binding.sizes)
+def affordable(model: Model, binding: Binding) -> bool:
+    elements, multiplications = cost(model, binding.sizes)
     return 5 * elements + multiplications <= _BUDGET
 
 

@@ -3,6 +3,7 @@
 It is slow and short, so that it can be checked by reading. It shares nothing with the plan or the back ends.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -107,13 +108,17 @@ class Interpreter:
             case nodes.Stack():
                 return np.stack(operands)
             case nodes.Total():
-                return numbers.terms(np.stack(operands)).sum(0)
+                return numbers.reduce("sum", np.stack(operands), (0,))
             case nodes.Pointwise():
                 return np.broadcast_to(self.scalar(node.expr, node, t), shape)
             case nodes.Contract():
                 subscripts = f"{node.left},{node.right}->{node.out}"
-                return np.einsum(
-                    subscripts, *map(numbers.terms, operands), optimize=numbers.dtype is not object
+                count = math.prod(
+                    n for label, n in zip(node.left, x.shape, strict=True) if label not in node.out
+                )
+                factors = (numbers.rounded(each, count) for each in operands)
+                return numbers.rounded(
+                    np.einsum(subscripts, *factors, optimize=numbers.dtype is not object), count
                 )
             case nodes.Reduce() if node.op in ("argmax", "argmin") and self.anchor:
                 return self.anchor.at(node, t)
@@ -123,7 +128,9 @@ class Interpreter:
                 return numbers.softmax(x, node.axes, node.log)
             case nodes.Cumsum():
                 axes = (node.axis,) if node.reverse else ()
-                return np.flip(np.cumsum(np.flip(numbers.terms(x), axes), node.axis), axes)
+                return np.flip(
+                    np.cumsum(np.flip(numbers.rounded(x, shape[node.axis]), axes), node.axis), axes
+                )
             case nodes.Iota():
                 return np.arange(shape[0])
             case nodes.Transpose():
@@ -172,7 +179,7 @@ class Interpreter:
         if isinstance(node, nodes.Embed):
             result[positions] = x.ravel()
         else:
-            np.add.at(result, positions, self.arithmetic.terms(x).ravel())
+            np.add.at(result, positions, self.arithmetic.rounded(x).ravel())
         return result[:-1]
 
     def scalar(self, expr: Expr, node: Node, t: Step) -> Array:

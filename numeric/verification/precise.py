@@ -19,7 +19,7 @@ from showgrad.numeric.verification.interpreter import Interpreter
 from showgrad.numeric.verification.point import Point
 from showgrad.numeric.verification.verdict import Check, Mismatch
 
-SUBJECTS = {"printed": "equations as printed", "program": "equations as evaluated"}
+PRINTED, EVALUATED = "equations as printed", "equations as evaluated"
 
 
 def digits_of(program: Program) -> int:
@@ -65,22 +65,34 @@ class _Trial:
             )
         }
 
+    def _slope(self, direction: Mapping[Quantity, Array], side: int = 1) -> Any:
+        return self.differences.along({str(each.input): v for each, v in direction.items()}, side)
+
     def _agrees(self, direction: Mapping[Quantity, Array]) -> bool:
         terms = [x for each, v in direction.items() for x in np.ravel(self.results[each] * PRECISE.array(v))]
-        expected = self.differences.along({str(each.input): v for each, v in direction.items()})
-        allowed = sum(_finite(np.array(terms))) / 10**self.digits + self.differences.noise * 10 ** (
-            DIGITS - self.digits
-        )
-        return bool(abs(PRECISE.context.fsum(terms) - expected) <= allowed)
+        floor = self.differences.noise * 10**DIGITS
+        gap = abs(PRECISE.context.fsum(terms) - self._slope(direction))
+        return bool(gap <= (sum(_finite(np.array(terms))) + floor) / 10**self.digits)
 
-    def mismatches(self, rng: np.random.Generator) -> Iterator[Mismatch]:
-        for (quantity, got), expected in zip(
-            self.results.items(), self.differences.forward.outputs(), strict=False
-        ):
-            yield from unequal(quantity.name, got, expected.reshape(got.shape), self.digits, self.sample)
+    @property
+    def defined(self) -> bool:
+        return not any(PRECISE.context.isnan(x) for each in self.results.values() for x in each.flat)
+
+    def mismatches(self) -> list[Mismatch] | None:
+        """What is wrong at this point. None if it lies on a kink, where there is no derivative to check."""
+        values = zip(self.results.items(), self.differences.forward.outputs(), strict=False)
+        found = [
+            mismatch
+            for (quantity, got), expected in values
+            for mismatch in unequal(quantity.name, got, expected.reshape(got.shape), self.digits, self.sample)
+        ]
+        rng = np.random.default_rng(self.sample)
         direction = {each: rng.standard_normal(got.shape) for each, got in self.results.items() if each.input}
-        if not self._agrees(direction):
-            yield self._located(direction)
+        if found or self._agrees(direction):
+            return found
+        left, right = self._slope(direction, -1), self._slope(direction)
+        smooth = abs(left - right) <= abs(right) / 10**DIGITS + self.differences.noise
+        return [self._located(direction)] if smooth else None
 
     def _located(self, direction: Mapping[Quantity, Array]) -> Mismatch:
         """Halve a direction in which the derivative is wrong, down to one element."""
@@ -144,29 +156,33 @@ def as_printed(derivation: Derivation, point: Point) -> Point:
     return replace(point, seeds=[np.ones(())]) if derivation.scalar else point
 
 
-def evaluated_mismatches(derivation: Derivation, point: Point, sample: int) -> list[Mismatch]:
-    """Where the equations as evaluated disagree with finite differences."""
-    return list(
-        _Trial(derivation, derivation.program, point, sample).mismatches(np.random.default_rng(sample))
-    )
+def vouches(derivation: Derivation, point: Point, sample: int) -> bool:
+    """Whether finite differences confirm the equations as evaluated at this point."""
+    return _Trial(derivation, derivation.program, point, sample).mismatches() == []
+
+
+def _printed_mismatches(derivation: Derivation, point: Point, sample: int) -> list[Mismatch] | None:
+    """The form to read may be 0/0 at single points, as x / ‖x‖ is at zero. It is not judged there."""
+    trial = _Trial(derivation, derivation.printed, as_printed(derivation, point), sample)
+    if not trial.defined or (found := trial.mismatches()) is None:
+        return None
+    return [*found, *_other_forms(derivation, trial.point, sample, trial.digits)]
+
+
+def _check(subject: str, program: Program, outcomes: list[list[Mismatch] | None]) -> Check:
+    if mismatches := tuple(each for outcome in outcomes for each in outcome or ()):
+        return Check("mpmath", subject, "failed", f"{mismatches[0].quantity} is wrong", mismatches=mismatches)
+    if all(outcome is None for outcome in outcomes[:2]):
+        return Check("mpmath", subject, "not run", "the samples lay where there is no derivative")
+    finding = f"values and directional derivatives agree to {digits_of(program)} digits"
+    return Check("mpmath", subject, "passed", finding)
 
 
 def precise_checks(derivation: Derivation, points: Mapping[int, Point]) -> list[Check]:
-    """Check both forms of the derivation at each point, given by its sample's number."""
-    found: dict[str, list[Mismatch]] = {form: [] for form in SUBJECTS}
-    for sample, point in points.items():
-        trial = _Trial(derivation, derivation.printed, as_printed(derivation, point), sample)
-        found["printed"] += trial.mismatches(np.random.default_rng(sample))
-        found["printed"] += _other_forms(derivation, trial.point, sample, trial.digits)
-        found["program"] += evaluated_mismatches(derivation, point, sample)
-    checks = []
-    for form, mismatches in found.items():
-        if mismatches:
-            finding = f"{mismatches[0].quantity} is wrong"
-            checks.append(Check("mpmath", SUBJECTS[form], "failed", finding, mismatches=tuple(mismatches)))
-        else:
-            finding = (
-                f"values and directional derivatives agree to {digits_of(getattr(derivation, form))} digits"
-            )
-            checks.append(Check("mpmath", SUBJECTS[form], "passed", finding))
-    return checks
+    """Check both forms of the derivation at each point, given by its sample's number.
+
+    One of the first two must be judged for a check to pass. Any others are degenerate, with sizes of 1.
+    """
+    printed = [_printed_mismatches(derivation, point, sample) for sample, point in points.items()]
+    evaluated = [_Trial(derivation, derivation.program, point, n).mismatches() for n, point in points.items()]
+    return [_check(PRINTED, derivation.printed, printed), _check(EVALUATED, derivation.program, evaluated)]

@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -22,10 +23,10 @@ from showgrad.numeric.eager import Array
 from showgrad.numeric.oracle import Oracle
 from showgrad.numeric.verification import branches
 from showgrad.numeric.verification.arithmetic import Floats, Noisy
-from showgrad.numeric.verification.comparison import Quantity, difference, quantities
+from showgrad.numeric.verification.comparison import Quantity, difference, finite, quantities
 from showgrad.numeric.verification.differences import PRECISE, Differences, affordable
 from showgrad.numeric.verification.point import Point
-from showgrad.numeric.verification.precise import evaluated_mismatches
+from showgrad.numeric.verification.precise import vouches
 from showgrad.numeric.verification.verdict import Mismatch, Sample
 
 Results = Mapping[Quantity, Array]
@@ -42,8 +43,11 @@ class Judgement:
     """`error` is the largest relative error against PyTorch among the time steps that needed no appeal."""
 
     error: float
-    appealed: bool = False
+    appeal: Literal["pytorch", "rounding"] | None = None
+    """What was found to cause a gap beyond the tolerance: PyTorch's error, or rounding on both sides."""
     mismatch: Mismatch | None = None
+    as_derived: bool = True
+    """Whether the result is at least what the derivation says."""
 
 
 class Referee:
@@ -53,7 +57,7 @@ class Referee:
         self, derivation: Derivation, oracle: Oracle, point: Point, sample: Sample, trusted: bool
     ) -> None:
         self.derivation, self.oracle, self.point, self.sample = derivation, oracle, point, sample
-        self.trusted = trusted
+        self.trusted, self.affordable = trusted, affordable(point.model, point.binding)
         self.quantities = quantities(derivation.model, derivation.wrt)
         self._noises: dict[str, Results] = {}
 
@@ -69,7 +73,7 @@ class Referee:
     def _pytorch32(self) -> Results:
         return self._autograd("float32")
 
-    def finite(self, gradients: bool = True) -> bool:
+    def _is_finite(self, gradients: bool = True) -> bool:
         return all(
             np.isfinite(value).all() for each, value in self.pytorch.items() if gradients or not each.input
         )
@@ -88,17 +92,17 @@ class Referee:
         Where PyTorch's value is finite and its gradient is not, as for `where(x > 0, sqrt(x), 0)`, finite
         differences at this very point can vouch for the derivation.
         """
-        if self.finite():
+        if self._is_finite():
             return True
-        if not (self.trusted and self.finite(gradients=False) and affordable(self.point)):
+        if not (self.trusted and self._is_finite(gradients=False) and self.affordable):
             return False
-        finite = all(np.isfinite(each).all() for each in self._derived.values())
-        return finite and not evaluated_mismatches(self.derivation, self.point, self.sample.number)
+        defined = all(np.isfinite(each).all() for each in self._derived.values())
+        return defined and vouches(self.derivation, self.point, self.sample.number)
 
     @cached_property
     def _derived(self) -> Results:
         """The derivation's results, in mpmath if the point is small enough."""
-        numbers = PRECISE if affordable(self.point) else Floats()
+        numbers = PRECISE if self.affordable else Floats()
         results = self.point.results(self.point.interpret(self.derivation.program, numbers))
         return dict(zip(self.quantities, results, strict=True))
 
@@ -111,16 +115,17 @@ class Referee:
             point, program = self.point, self.derivation.program
             clean, numbers = point.interpret(program, Floats()), self._noisy(float(np.finfo(dtype).eps))
             trials = [point.results(point.interpret(program, numbers, clean)) for _ in range(_TRIALS)]
-            self._noises[dtype] = {}
-            for each, exact, *noisy in zip(self.quantities, point.results(clean), *trials, strict=True):
-                spread = np.nan_to_num(difference(np.array(noisy), exact), posinf=0).max(0)
-                self._noises[dtype] |= {each: _MARGIN * each.size(spread)}  # type: ignore[operator]
+            self._noises[dtype] = {
+                each: _MARGIN * each.size(finite(difference(np.array(noisy), exact)).max(0))
+                for each, exact, *noisy in zip(self.quantities, point.results(clean), *trials, strict=True)
+            }
         return self._noises[dtype]
 
     def _single_error(self, quantity: Quantity) -> tuple[Array, Array]:
         """PyTorch's own float32 error, absolute and relative. It shows how much rounding matters here."""
         expected = self.pytorch[quantity]
-        error, size = quantity.size(difference(self._pytorch32[quantity], expected)), quantity.size(expected)
+        gap = np.where(np.isfinite(expected), difference(self._pytorch32[quantity], expected), 0)
+        error, size = quantity.size(gap), quantity.size(finite(expected))
         with np.errstate(all="ignore"):
             return error, np.where(size > 0, error / size, np.inf)
 
@@ -131,41 +136,48 @@ class Referee:
             own, relative = self._single_error(quantity)
             allowed = allowed + np.where(relative < 1e-3, 2 * own, 0)
         disputed = quantity.size(gap) > allowed
-        with np.errstate(all="ignore"):
-            normal = quantity.size(expected) * np.finfo(dtype).eps > np.finfo(dtype).tiny
+        normal = quantity.size(finite(expected)) > float(np.finfo(dtype).tiny / np.finfo(dtype).eps)
         error = float(np.max(np.where(normal & ~disputed, quantity.errors(got, expected), 0)))
         if not disputed.any():
             return Judgement(error)
-        ours, theirs = self._faults(quantity, got, dtype)
+        derived = self._derived[quantity]
+        distance = difference(got, derived)
+        close = distance <= quantity.allowance(derived, dtype)
+        ours = ~close if close.all() else distance > self._rounding(quantity, dtype)
+        theirs = self._pytorch_is_elsewhere(quantity)
         wrong = (gap > allowed) & (quantity.size(ours | theirs) > 0)
         if not wrong.any():
-            return Judgement(error, appealed=True)
-        reference = np.where(np.isfinite(expected), expected, self._derived[quantity])
-        if (ours & ~theirs).any() and not (wrong & theirs).any():
-            reference = self._derived[quantity]
-        mismatch = quantity.mismatch(got, reference, wrong, self.sample.number)
-        return Judgement(mismatch.error, appealed=True, mismatch=mismatch)
+            return Judgement(error, "pytorch" if (close | ~disputed).all() else "rounding")
+        mismatch = quantity.mismatch(got, np.where(np.isfinite(expected), expected, derived), wrong)
+        return Judgement(mismatch.error, None, replace(mismatch, sample=self.sample.number), not ours.any())
 
-    def _faults(self, quantity: Quantity, got: Array, dtype: str) -> tuple[Array, Array]:
-        """Where the result, and where PyTorch, is further from the derivation than rounding explains."""
+    def _tails(self, quantity: Quantity, dtype: str) -> float:
+        """What a tail can have lost, if it was computed as a difference from 1."""
+        largest = max(np.abs(finite(each)).max() for each in (1.0, self.pytorch[quantity], *self.point.seeds))
+        return float(1e3 * largest * max(1.0, self.sample.scale) ** 2 * float(np.finfo(dtype).eps))
+
+    def _rounding(self, quantity: Quantity, dtype: str) -> Array:
+        """How far from the derivation's result rounding explains.
+
+        Where PyTorch computes a result well, a derivation that is more sensitive to rounding is no excuse.
+        """
+        derived = self._derived[quantity]
+        reach = self._tails(quantity, dtype) + 1e-3 * quantity.size(finite(derived)) * (dtype == "float32")
+        reach = np.where(self._single_error(quantity)[1] > _SENSITIVE, np.inf, reach)
+        return quantity.allowance(derived, dtype) + np.minimum(self._noise(dtype)[quantity], reach)
+
+    def _pytorch_is_elsewhere(self, quantity: Quantity) -> Array:
+        """Where PyTorch is further from the derivation than its own shortcomings explain."""
         expected, derived = self.pytorch[quantity], self._derived[quantity]
         own, relative = self._single_error(quantity)
-        sensitive = ~(relative <= _SENSITIVE)
-        # What a tail that was computed as a difference from 1 can have lost, in units of the dtype's epsilon.
-        magnitudes = (
-            np.abs(np.nan_to_num(each, posinf=0, neginf=0)).max() for each in (expected, *self.point.seeds)
-        )
-        tails = 1e3 * max(1.0, *magnitudes) * max(1.0, self.sample.scale) ** 2
-
-        def rounding(dtype: str) -> Array:
-            reach = tails * np.finfo(dtype).eps + (1e-3 * quantity.size(derived) if dtype == "float32" else 0)
-            return quantity.allowance(derived, dtype) + np.fmin(
-                self._noise(dtype)[quantity], np.where(sensitive, np.inf, reach)
-            )
-
-        lost = own * np.fmin(relative, 1) + (tails * np.finfo(np.float64).eps if self.trusted else 0)
-        theirs = np.isfinite(expected) & (difference(expected, derived) > rounding("float64") + lost)
-        return difference(got, derived) > rounding(dtype), theirs
+        lost = own * np.minimum(relative, 1)
+        if self.trusted:
+            lost = lost + self._tails(quantity, "float64")
+            if quantity.input:  # A few of its backward passes hold float32 constants, as hardsigmoid's does.
+                lost = lost + own + float(np.finfo(np.float32).eps) * quantity.size(finite(expected))
+        gap = np.where(np.isfinite(expected), difference(expected, derived), 0)
+        beyond = gap > quantity.allowance(derived, "float64") + lost
+        return gap > self._rounding(quantity, "float64") + lost if beyond.any() else beyond
 
     def near_kink(self, dtype: str) -> bool:
         """Whether rounding could send an element down another branch, where either gradient is right."""
@@ -184,7 +196,7 @@ class Referee:
 
     def true_value(self, quantity: Quantity, element: tuple[int, ...]) -> float | None:
         """One element from the forward equations alone, in mpmath. None at a kink or a large point."""
-        if not affordable(self.point):
+        if not self.affordable:
             return None
         if quantity.input is None:
             value = self._differences.forward.outputs()[self.quantities.index(quantity)]
@@ -192,16 +204,32 @@ class Referee:
         left, right = (float(self._differences.partial(quantity.input, element, side)) for side in (-1, 1))
         return right if abs(left - right) <= 1e-15 * abs(right) + self._differences.noise else None
 
-    def settled(self, quantity: Quantity, mismatch: Mismatch) -> tuple[Mismatch, bool]:
-        """The mismatch with mpmath's opinion, and whether that is on the result's side."""
+    def opinion(self, quantity: Quantity, mismatch: Mismatch) -> str:
+        """Which side mpmath takes, where it can say."""
         if (truth := self.true_value(quantity, mismatch.element)) is None:
-            return mismatch, False
+            return ""
         theirs = float(self.pytorch[quantity][mismatch.element])
         ours, others = difference(mismatch.got, truth), difference(theirs, truth)
         if ours < others / 100:
-            remark = "with this result: the model was not read as PyTorch runs it"
+            side = "this result: the model was not read as PyTorch runs it"
         else:
-            remark = "with PyTorch" if others < ours / 100 else f"with neither (PyTorch gives {theirs!r})"
-        return replace(mismatch, remark=f"mpmath gives {truth!r}, and sides {remark}"), bool(
-            ours < others / 100
+            side = "PyTorch" if others < ours / 100 else f"neither (PyTorch gives {theirs!r})"
+        return f"mpmath gives {truth!r}, and sides with {side}"
+
+    def kinks_cancel(self, wrong: Mapping[Quantity, Judgement]) -> bool:
+        """Whether PyTorch is what is off, at a point on kinks.
+
+        Its rule for each kink gives the wrong derivative where several add up to a smooth function.
+        """
+        if not all(each.as_derived and quantity.input for quantity, each in wrong.items()):
+            return False
+        mismatches = [(quantity, each.mismatch) for quantity, each in wrong.items() if each.mismatch]
+        return not self.affordable or any(
+            (truth := self.true_value(quantity, each.element)) is not None
+            and abs(each.got - truth) < abs(each.expected - truth) / 100
+            for quantity, each in mismatches
         )
+
+    def pytorch_flips(self) -> bool:
+        """Whether PyTorch's own float32 results would fail here, as they do when elements cross a kink."""
+        return any(self.judge(each, got, "float32").mismatch for each, got in self._pytorch32.items())

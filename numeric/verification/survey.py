@@ -109,7 +109,7 @@ class Survey:
                 tried.append(case)
             return case.referee.usable
 
-        thorough = not self.samples and self.missing < 2 and sum(sizing.cost(self.model, binding.sizes)) < 1e7
+        thorough = not self.samples and self.missing < 2 and self._work(binding) < 1e7
         try:
             inputs = self.sampler.find(binding, scale, self.rng, usable, tries=200 if thorough else 14)
         except OracleError:
@@ -125,17 +125,21 @@ class Survey:
         """A case for mpmath or SymPy, which choose their own sizes."""
         with contextlib.suppress(sizing.NoSizes):
             binding = self._binding(wanted, 1, fixed=False)
-            if affordable(Point(self.model, binding, {}, [])):
+            if affordable(self.model, binding):
                 self.fits_mpmath = True
                 return self.found(binding)
         return None
 
     def for_mpmath(self) -> list[Case]:
-        first = self.small(self._distinct()) or self.small(self._sizes([2], 2))
-        return [each for each in (first, first and self.small(self._sizes([1], 1))) if each]
+        """Two cases, and one with sizes of 1."""
+        if (first := self.small(self._distinct()) or self.small(self._sizes([2], 2))) is None:
+            return []
+        second = self.small(self._sizes([2, 3], 2)) or self.found(first.point.binding)
+        return [each for each in (first, second, second and self.small(self._sizes([1], 1))) if each]
 
-    def for_sympy(self) -> Case | None:
-        return self.small(self._sizes([2] if len(self.names) > 2 else [2, 3], 3))
+    def for_sympy(self, otherwise: Case) -> Iterator[Case]:
+        for _ in range(8):
+            yield self.small(self._sizes([2] if len(self.names) > 2 else [2, 3], 3)) or otherwise
 
     def _schedule(self) -> Iterator[tuple[Mapping[str, int], int, float, str]]:
         """The sizes wanted, the number of leading axes, the scale and the layout of each ordinary sample."""
@@ -152,6 +156,7 @@ class Survey:
     def cases(self) -> Iterator[Case]:
         """The ordinary samples, one that lands on kinks, and then any that it takes to visit every branch."""
         first: Binding | None = None
+        small = []
         for wanted, axes, scale, layout in self._schedule():
             try:
                 binding = self._binding(wanted, axes)
@@ -160,16 +165,17 @@ class Survey:
                     raise
                 continue
             first = first or binding
-            work = sum(sizing.cost(self.model, binding.sizes))
-            if work > max(sum(_LARGE), 4 * sum(sizing.cost(self.model, first.sizes))):
+            if self._work(binding) > max(sum(_LARGE), 4 * self._work(first)):
                 binding = first
+            if affordable(self.model, binding):
+                small.append(binding)
             if case := self.found(binding, scale, layout) or self._without_ones(binding, scale, layout):
                 self.drawn += 1
                 yield self._visited(case)
             else:
                 self.missing += 1
         if first and self.kinked:
-            yield from self._on_kinks(first)
+            yield from self._on_kinks([first, first, max(small, key=self._work, default=first)])
             yield from self._further(first)
 
     def _without_ones(self, binding: Binding, scale: float, layout: str) -> Case | None:
@@ -202,8 +208,11 @@ class Survey:
             checks.append(Check("pytorch", "branches", "passed", "every condition went both ways"))
         return checks
 
-    def _on_kinks(self, binding: Binding) -> Iterator[Case]:
-        for _ in range(3):
+    def _work(self, binding: Binding) -> int:
+        return sum(sizing.cost(self.model, binding.sizes))
+
+    def _on_kinks(self, bindings: list[Binding]) -> Iterator[Case]:
+        for binding in bindings:
             inputs = self.sampler.draw(binding, self.sampler.uniform("ties"), self.rng)
             case = self._case(binding, inputs, 1.0, "contiguous", ties=True)
             if case.referee.usable:

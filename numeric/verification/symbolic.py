@@ -5,7 +5,7 @@ elements u whose definitions hold v, of u's gradient times `sympy.diff(u, v)`. N
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import sympy
@@ -20,12 +20,11 @@ from showgrad.numeric.verification.branches import branches, selections
 from showgrad.numeric.verification.differences import PRECISE
 from showgrad.numeric.verification.interpreter import Interpreter
 from showgrad.numeric.verification.point import Point
-from showgrad.numeric.verification.precise import as_printed, digits_of, step_name
+from showgrad.numeric.verification.precise import PRINTED, as_printed, digits_of, step_name
 from showgrad.numeric.verification.proofs import coefficients, reduces_to_zero
 from showgrad.numeric.verification.sizing import cost
 from showgrad.numeric.verification.verdict import Check, Mismatch, Sample
 
-SUBJECT = "equations as printed"
 _BUDGET = 6000
 """The most operations in a forward pass that is written out in scalars."""
 _ROUNDS = 4
@@ -129,13 +128,23 @@ class _Expansion:
         return Mismatch(step_name(step), index, float(got), float(expected), error, sample)
 
 
-def symbolic_check(derivation: Derivation, point: Point, sample: Sample) -> Check:
-    """Prove each backward equation at the point's sizes. The point also decides which way branches go."""
-    if sum(cost(point.model, point.binding.sizes)) > _BUDGET:
-        return Check(
-            "symbolic", SUBJECT, "not run", "even the smallest sizes are too large to write out in scalars"
-        )
-    expansion = _Expansion(derivation, as_printed(derivation, point))
+def symbolic_check(derivation: Derivation, points: Iterable[tuple[Point, Sample]]) -> Check:
+    """Prove each backward equation at the first point's sizes. The point decides which way branches go.
+
+    On a kink the two sides may rightly differ, and the next point is tried.
+    """
+    check = Check("symbolic", PRINTED, "not run", "even the smallest sizes are too large")
+    for point, sample in points:
+        if sum(cost(point.model, point.binding.sizes)) > _BUDGET:
+            break
+        expansion = _Expansion(derivation, as_printed(derivation, point))
+        check = _check(derivation, expansion, sample)
+        if check.status == "passed" or not expansion.numbers.on_kink:
+            break
+    return check
+
+
+def _check(derivation: Derivation, expansion: _Expansion, sample: Sample) -> Check:
     unproved, wrong = [], {}
     for step in derivation.steps:
         proved = True
@@ -150,20 +159,20 @@ def symbolic_check(derivation: Derivation, point: Point, sample: Sample) -> Chec
             unproved.append(derivation.numbers[step.target])
     if wrong:
         finding = f"SymPy's derivative differs from {_equations(list(wrong))}"
-        return Check("symbolic", SUBJECT, "failed", finding, mismatches=tuple(wrong.values()))
+        return Check("symbolic", PRINTED, "failed", finding, mismatches=tuple(wrong.values()))
     count = len(derivation.steps) - len(unproved)
     findings = []
     if count or not unproved:
         where = f" ({sample.size_text()})" if sample.size_text() else ""
         ways = (
             ", on the branches that one sample takes"
-            if branches(point.model) or selections(point.model)
+            if branches(derivation.model) or selections(derivation.model)
             else ""
         )
         findings.append(f"{count} of {len(derivation.steps)} proved at these sizes{where}{ways}")
     if unproved:
         findings.append(f"{_equations(unproved)} did not reduce to zero, but held at a random point")
-    return Check("symbolic", SUBJECT, "passed", "; ".join(findings))
+    return Check("symbolic", PRINTED, "passed", "; ".join(findings))
 
 
 def _equations(numbers: list[int]) -> str:

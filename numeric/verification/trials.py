@@ -1,5 +1,6 @@
 """Evidence from PyTorch: one kernel in one dtype, called in every way on every sample."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,7 +19,10 @@ from showgrad.numeric.verification.verdict import Check, Mismatch
 
 TENSOR_BACKENDS = ("torch", "triton")
 """The back ends that take tensors, on any device. The others take NumPy arrays."""
-_REDRAWS = 2
+_FIRST_CALL = "value_and_vjp"
+_REDRAWS = 5
+"""How often a sample is replaced because rounding may have put an element on the other side of a kink."""
+_APPEALS = {"pytorch": "PyTorch itself is off", "rounding": "rounding explains a larger gap"}
 _SETTLED = 4
 """How many wrong results of one sample mpmath is asked about."""
 
@@ -46,7 +50,7 @@ class Trial:
     device: torch.device
     oracle: Oracle | None = None
     judged: int = 0
-    appeals: int = 0
+    appeals: Counter[str] = field(default_factory=Counter)
     errors: dict[str, float] = field(default_factory=dict)
     mismatches: list[Mismatch] = field(default_factory=list)
     breakage: str = ""
@@ -65,7 +69,7 @@ class Trial:
         inputs = {name: self._given(value, layout) for name, value in point.inputs.items()}
         seeds = [self._given(each, layout) for each in point.seeds]
         dy = tuple(seeds) if kernel.model.returns_tuple else seeds[0]
-        yield ("value_and_vjp", *kernel.value_and_vjp(dy, **inputs))
+        yield (_FIRST_CALL, *kernel.value_and_vjp(dy, **inputs))
         value, pullback = kernel.vjp(**inputs)
         yield "vjp", value, pullback(dy)
         yield "a plain call", kernel(**inputs), None
@@ -115,30 +119,28 @@ class Trial:
         if overflows and referee.overflows_float32():
             return
         judgements = [(call, each, referee.judge(each, got, self.dtype)) for call, each, got in results]
-        wrong = {each: (call, found.mismatch) for call, each, found in reversed(judgements) if found.mismatch}
+        wrong = {each: (call, found) for call, each, found in reversed(judgements) if found.mismatch}
         if wrong and survey.kinked and referee.near_kink(self.dtype):
-            if case.sample.ties:
+            if case.sample.ties or (not redraws and self.dtype == "float32" and referee.pytorch_flips()):
                 return
-            if redraws and (again := survey.found(case.point.binding, case.sample.scale, case.sample.layout)):
+            if redraws and (again := survey.found(case.point.binding, 1.0, case.sample.layout)):
                 self.run(again, survey, redraws - 1)
                 return
-        mismatches: list[Mismatch] = []
-        upheld = False
-        for quantity in filter(wrong.__contains__, referee.quantities):
-            call, mismatch = wrong[quantity]
-            if len(mismatches) < _SETTLED:
-                mismatch, ours = referee.settled(quantity, mismatch)
-                upheld |= ours and quantity.input is not None
-            remarks = (mismatch.remark, "" if call == judgements[0][0] else f"in {call} only")
-            mismatches.append(replace(mismatch, remark="; ".join(filter(None, remarks))))
-        if upheld and case.sample.ties:  # Kinks cancel here, and PyTorch's rule for each of them misleads it.
-            self.appeals += 1
+        if (
+            wrong
+            and case.sample.ties
+            and referee.kinks_cancel({each: found for each, (_, found) in wrong.items()})
+        ):
+            self.appeals["pytorch"] += 1
             return
         self.judged += 1
-        self.appeals += any(found.appealed for *_, found in judgements)
-        self.mismatches = mismatches
-        for _, quantity, found in judgements:
+        self.appeals.update({found.appeal for *_, found in judgements if found.appeal})
+        for call, quantity, found in judgements:
             self.errors[quantity.name] = max(found.error, self.errors.get(quantity.name, 0.0))
+            if found.mismatch and wrong[quantity][0] == call:
+                opinion = referee.opinion(quantity, found.mismatch) if len(self.mismatches) < _SETTLED else ""
+                remarks = (opinion, "" if call == _FIRST_CALL else f"first seen in {call}")
+                self.mismatches.append(replace(found.mismatch, remark="; ".join(filter(None, remarks))))
 
     def check(self, subject: str) -> Check:
         if self.breakage or self.mismatches:
@@ -158,8 +160,8 @@ class Trial:
             finding = f"no sample has a finite reference in {self.dtype}"
             return Check("pytorch", subject, "inconclusive", finding, self.kernel.backend, self.dtype)
         finding = f"relative error {max(self.errors.values()):.1e} over {self.judged} samples"
-        if self.appeals:
-            finding += f"; in {self.appeals}, a larger gap was traced to rounding"
+        for cause, words in _APPEALS.items():
+            finding += f"; {words} in {self.appeals[cause]}" if self.appeals[cause] else ""
         return Check("pytorch", subject, "passed", finding, self.kernel.backend, self.dtype, self.errors)
 
 

@@ -124,19 +124,24 @@ def verify(
 
 
 def _of_derivation(survey: Survey) -> list[Check]:
+    """The evidence that needs no kernel."""
     derivation, cases = survey.derivation, survey.for_mpmath()
     if not cases:
         reason = (
-            "found no inputs with a finite reference"
+            "no sample has a finite reference"
             if survey.fits_mpmath
             else "even the smallest sizes are too large"
         )
-        subjects = [("symbolic", symbolic.SUBJECT), *(("mpmath", each) for each in precise.SUBJECTS.values())]
-        return [Check(evidence, subject, "not run", reason) for evidence, subject in subjects]  # type: ignore[arg-type]
-    checks = precise.precise_checks(derivation, {case.sample.number: case.point for case in cases})
-    survey.trusted = all(check.status == "passed" for check in checks)
-    small = survey.for_sympy() or cases[0]
-    return [symbolic.symbolic_check(derivation, small.point, small.sample), *checks]
+        skipped = [
+            Check("mpmath", subject, "not run", reason) for subject in (precise.PRINTED, precise.EVALUATED)
+        ]
+        return [Check("symbolic", precise.PRINTED, "not run", reason), *skipped]
+    printed, evaluated = precise.precise_checks(
+        derivation, {case.sample.number: case.point for case in cases}
+    )
+    survey.trusted = evaluated.status == "passed"
+    points = ((case.point, case.sample) for case in survey.for_sympy(cases[0]))
+    return [symbolic.symbolic_check(derivation, points), printed, evaluated]
 
 
 def _of_kernels(

@@ -40,7 +40,7 @@ def test_a_function_that_is_nowhere_finite_is_refused():
 
 
 def test_sizes_are_moved_until_they_fit():
-    model = sg.formula("flatten(max_pool2d(x, 2), 1) @ U", x="N C H W", U="50 Q")
+    model = sg.formula("reshape(max_pool2d(x, 2), (x.shape[0], 50)) @ U", x="N C H W", U="50 Q")
     found = fitted(model, dict.fromkeys("NCHWQ", 3), {"C": 2})
     assert (found["C"], found["N"], found["Q"]) == (2, 3, 3)
     assert (found["H"] // 2) * (found["W"] // 2) == 25

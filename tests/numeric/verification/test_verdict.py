@@ -8,14 +8,17 @@ import showgrad as sg
 from showgrad.numeric.verification.verdict import Check, Mismatch, Sample, Verdict
 
 STORED = """{
-  "version": 1, "status": "failed", "model": "cell", "wrt": ["W"], "backends": ["numpy"], "dtypes": ["float64"],
+  "version": 1, "status": "failed", "model": "cell", "wrt": ["W"],
+  "backends": ["numpy"], "dtypes": ["float64"],
   "device": "cpu", "seed": 3, "versions": {"torch": "2.13.0"},
-  "samples": [{"number": 1, "sizes": {"T": 2}, "leading": [2, 3], "scale": 1.0, "layout": "strided", "ties": false}],
+  "samples": [{"number": 1, "sizes": {"T": 2}, "leading": [2, 3], "scale": 1.0,
+    "layout": "strided", "ties": false}],
   "checks": [{
     "evidence": "pytorch", "subject": "numpy, float64", "status": "failed", "finding": "dW is [wrong] <b>",
     "backend": "numpy", "dtype": "float64", "errors": {"out": 0.0, "dW": "inf"},
     "mismatches": [
-      {"quantity": "dW", "element": [0, 1], "got": "-inf", "expected": 0.5, "error": "inf", "sample": 1, "remark": ""}
+      {"quantity": "dW", "element": [0, 1], "got": "-inf", "expected": 0.5, "error": "inf",
+        "sample": 1, "remark": ""}
     ]
   }]
 }"""

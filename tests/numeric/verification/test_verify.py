@@ -37,11 +37,12 @@ class Tampered(sg.Kernel):
         pytest.param("std(x, 0, ddof=1)", {"x": "n d"}, id="undefined at size 1"),
         pytest.param("softmax(x + b)", {"x": "n", "b": ""}, id="zero by cancellation"),
         pytest.param("1e-40 * x**2", {"x": "n"}, id="tiny"),
-        pytest.param("tanh(x + 20)", {"x": "n"}, id="a tail that PyTorch loses"),
         pytest.param("where(x > 0, sqrt(x), 0)", {"x": "..."}, id="PyTorch gives NaN"),
         pytest.param("where(x > 30, x, log1p(exp(x)))", {"x": "..."}, id="a far branch"),
         pytest.param("normalize(x)", {"x": "n d"}, id="a branch near zero"),
         pytest.param("relu(x) + log1p(exp(-abs(x)))", {"x": "..."}, id="kinks that cancel"),
+        pytest.param("abs(softmax(z) - y)", {"z": "n", "y": "n: simplex"}, id="on a kink at size 1"),
+        pytest.param("std(x, 0)", {"x": "n d"}, id="printed as 0/0 at size 1"),
         pytest.param("max(x, 1) * min(x)", {"x": "n d"}, id="ties"),
         pytest.param("x * detach(tanh(x))", {"x": "n"}, id="detach"),
         pytest.param("x[3:] @ w[::2]", {"x": "n", "w": "2*n-6"}, id="sizes with requirements"),
@@ -53,6 +54,13 @@ class Tampered(sg.Kernel):
 def test_right_models_pass(text, shapes):
     verdict = verdict_of(text, **shapes)
     assert verdict.ok, verdict
+
+
+@pytest.mark.parametrize("function", [lambda x: torch.tanh(x + 20), lambda x: F.hardsigmoid(x)])
+def test_mpmath_says_when_pytorch_is_the_one_that_is_off(function):
+    verdict = sg.verify(sg.model(function, x="n"), backend="numpy")
+    assert verdict.ok, verdict
+    assert "PyTorch itself is off" in check(verdict, "numpy, float64").finding
 
 
 def test_large_fixed_sizes_pass_and_say_what_was_not_run():
