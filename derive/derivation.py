@@ -56,8 +56,8 @@ class Derivation:
 
     @property
     def scalar(self) -> bool:
-        """Whether the result is one number. It is then the loss itself, and `steps` take its seed as 1."""
-        return not self.model.returns_tuple and self.forward.outputs[0].shape == ()
+        """Whether the result is one number (1 × 1 too). It is then the loss itself, and `steps` take its seed as 1."""
+        return not self.model.returns_tuple and set(self.forward.outputs[0].shape) <= {sympy.S.One}
 
     @cached_property
     def gradients(self) -> dict[str, Var]:

@@ -1,7 +1,8 @@
 """Any program in terms of the primitives that a back end prints.
 
-Those are the nodes other than `Softmax`, `Diagonal`, `Convolution`, `Pool` and `Unpool`; of the reductions,
-`sum`, `max`, `min`, `argmax` and `argmin`; and of the scalar functions, `scalars.PRIMITIVES`.
+Those are the nodes other than `Softmax`, `Diagonal`, `Convolution`, `Pool`, `Unpool`, `Inverse` and
+the determinant's plain `log`; of the reductions, `sum`, `max`, `min`, `argmax` and `argmin`; and
+of the scalar functions, `scalars.PRIMITIVES`.
 """
 
 from collections.abc import Callable
@@ -9,9 +10,22 @@ from typing import Any
 
 import sympy
 
-from showgrad.derive import build, indexing, scalars, sliding, sweep
+from showgrad.derive import build, indexing, matrices, scalars, sliding, sweep
 from showgrad.derive.exponentials import stable_form
-from showgrad.derive.nodes import Convolution, Diagonal, Node, Pointwise, Pool, Reduce, Softmax, Unpool, Var
+from showgrad.derive.nodes import (
+    Contract,
+    Convolution,
+    Determinant,
+    Diagonal,
+    Inverse,
+    Node,
+    Pointwise,
+    Pool,
+    Reduce,
+    Softmax,
+    Unpool,
+    Var,
+)
 from showgrad.derive.program import Program
 from showgrad.derive.scalars import (
     Equal,
@@ -126,6 +140,11 @@ def definition(node: Node) -> Node:
             return _transposed(
                 lambda weight: sliding.convolved(x, weight, node.sliding, node.groups), like, g
             )
+        case Inverse():
+            return matrices.solve(node.value, matrices.identity(node.shape[-1]))
+        case Determinant(kind="log"):
+            sign, size = (matrices.determinant(node.value, kind) for kind in ("sign", "log_abs"))
+            return build.apply(lambda s, log: Where(Greater(0, s), sympy.nan, log), sign, size)
         case Pool():
             return sliding.pooled(node.op, node.value, node.sliding)
         case Unpool():
@@ -149,7 +168,9 @@ def lowered(program: Program) -> Program:
     }
 
     def accurate(node: Node) -> Node:
-        """1 - z as σ(-a) where z = σ(a), and 0 log 0 as 0."""
+        """A product with an inverse as a solve, 1 - z as σ(-a) where z = σ(a), and 0 log 0 as 0."""
+        if isinstance(node, Contract):
+            return matrices.solved(node, program.definitions)
         if not isinstance(node, Pointwise):
             return node
         named = {each.symbol: squashed[each.symbol] for each in node.operands if each.symbol in squashed}
@@ -181,7 +202,7 @@ def lowered(program: Program) -> Program:
         return node if simpler is node else lowering(simpler)
 
     lowering = build.rewriter(lower)
-    return program.pruned().rewritten(build.rewriter(accurate)).rewritten(lowering)
+    return program.pruned().rewritten(build.rewriter(accurate)).rewritten(lowering).pruned()
 
 
 def _is_logarithm(factor: Expr, symbols: set[Expr]) -> bool:

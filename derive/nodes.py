@@ -310,6 +310,26 @@ class Diagonal(Node):
     embed: bool
 
 
+@node
+class Solve(Node):
+    """The X of A X = B, for operands A (..., n, n) and B (..., n, k) with the same leading axes."""
+
+
+@node
+class Inverse(Node):
+    """The inverse over the last two axes."""
+
+
+DeterminantKind: TypeAlias = Literal["value", "sign", "log_abs", "log"]
+
+
+@node
+class Determinant(Node):
+    """det A, its sign, log |det A|, or log det A (NaN if that is negative), over the last two axes."""
+
+    kind: DeterminantKind
+
+
 @dataclass(frozen=True)
 class Sliding:
     """How a window moves over the trailing axes. Padding is a (before, after) pair for each axis."""

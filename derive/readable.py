@@ -139,7 +139,7 @@ def _is_backward(shift: Shift) -> bool:
 def steps(program: Program, specs: Mapping[str, Spec], wrt: Iterable[str], scalar: bool) -> tuple[Step, ...]:
     seeds: dict[Var, Node] = dict(zip(program.outputs, sweep.seeds_of(program), strict=True))
     if scalar:
-        seeds = {program.outputs[0]: build.full((), ONE)}
+        seeds = {program.outputs[0]: build.full(program.outputs[0].shape, ONE)}
     names, result = Names(program), []
     for var, flows in sweep.sweep(program, tuple(wrt), seeds, Printed()).items():
         terms = [

@@ -7,9 +7,19 @@ import sympy
 
 from showgrad.derive import build
 from showgrad.derive.exponentials import EXPONENTIALS, stable_form
-from showgrad.derive.nodes import Gather, Node, Pointwise, Rearrangement, Reduce, Reshape, Softmax, Var
+from showgrad.derive.nodes import (
+    Determinant,
+    Gather,
+    Node,
+    Pointwise,
+    Rearrangement,
+    Reduce,
+    Reshape,
+    Softmax,
+    Var,
+)
 from showgrad.derive.program import Program
-from showgrad.derive.scalars import Truth, Where, log1p, substitute, times, transform
+from showgrad.derive.scalars import Truth, Where, absolute, log1p, substitute, times, transform
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import Rewrite
 
@@ -45,7 +55,8 @@ class Rewriter:
         self.definitions[target] = value
         if isinstance(value, Pointwise) and not isinstance(value.expr, Truth):
             expr = self._looked_through(self._expression(value))
-            data = any(self._logarithm(self.nodes[each]) for each in expr.free_symbols if each in self.nodes)
+            data = any(isinstance(each, Determinant) for each in value.operands)
+            data |= any(self._logarithm(self.nodes[each]) for each in expr.free_symbols if each in self.nodes)
             if (data or expr.has(*EXPONENTIALS) or _risks(expr)) and _size(expr) <= LARGEST_INLINED:
                 self.inlined[target.symbol], self.nodes[target.symbol] = expr, target
         return value
@@ -116,10 +127,25 @@ class Rewriter:
         if part.func is not sympy.log and not (part.is_Pow and part.exp.is_negative):
             return part
         inner = part.args[0]
+        if part.func is sympy.log and (logarithm := self._log_determinant(inner)) is not None:
+            return logarithm
         exponents = {each: self._exponent(each) for each in sympy.Mul.make_args(inner) if each in self.nodes}
         return substitute(
             part, {each: sympy.exp(found) for each, found in exponents.items() if found is not None}
         )
+
+    def _log_determinant(self, expr: Expr) -> Expr | None:
+        """The logarithm of a positive multiple of det A, its root or its size, without computing det A."""
+        factors = [each for each in sympy.Mul.make_args(expr) if not each.is_positive]
+        base, exponent = factors[0].as_base_exp() if len(factors) == 1 else (ONE, ONE)
+        sized = isinstance(base, absolute) or exponent.is_even
+        value = self.nodes.get(base.args[0] if isinstance(base, absolute) else base)
+        while isinstance(value, Var):
+            value = self.definitions.get(value)
+        if not (isinstance(value, Determinant) and value.kind == "value" and exponent.is_Rational):
+            return None
+        logarithm = self._expression(replace(value, kind="log_abs" if sized else "log"))
+        return sympy.log(expr / factors[0]) + exponent * logarithm
 
     def _as_softmax(self, part: Expr) -> Expr:
         """x - logsumexp(x) as a log softmax, and its exponential as a softmax."""

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import sympy
 
-from showgrad.derive import build, collect, indexing, nodes, scalars, sizes
+from showgrad.derive import build, collect, indexing, matrices, nodes, scalars, sizes
 from showgrad.derive.nodes import Node, Pointwise, Reduce
 from showgrad.derive.scalars import Equal, Not, OneHot, Where, substitute, times
 from showgrad.derive.sizes import ZERO, Expr
@@ -68,6 +68,9 @@ def contract(node: nodes.Contract, position: int, g: Node, form: Form) -> tuple[
     other = node.operands[1 - position]
     if node.shape == () and node.left == node.right:
         return "dot product", build.multiply(g, other)
+    if node.shape == (1, 1) and a.ndim == b.ndim == 2 and len({*node.left, *node.right}) == 3:
+        turned = node.left.index(summed := min(set(node.left) - set(node.out))) != node.right.index(summed)
+        return "dot product", build.multiply(g, matrices.transposed(other) if turned else other)
     return "matrix product", collect.scaled(product, g)
 
 
@@ -208,6 +211,31 @@ def edge(node: nodes.Edge, position: int, g: Node, form: Form) -> tuple[str, Nod
     return f"value at the {'last' if node.last else 'first'} step", indexing.shift(
         nothing, g, -1 if node.last else 1
     )
+
+
+@rule(nodes.Determinant)
+def determinant(node: nodes.Determinant, position: int, g: Node, form: Form) -> tuple[str, Node]:
+    """Jacobi's formula, d log |det A| = tr(A⁻¹ dA). The determinant itself is ±exp of that logarithm."""
+    scale = build.multiply(g, {"value": node, "sign": 0}.get(node.kind, 1))
+    if node.ndim:
+        scale = indexing.expand_dims(scale, [node.ndim, node.ndim + 1])
+    return "Jacobi's formula", build.multiply(scale, matrices.transposed(matrices.inverse(node.value)))
+
+
+@rule(nodes.Inverse)
+def inverse(node: nodes.Inverse, position: int, g: Node, form: Form) -> tuple[str, Node]:
+    turned = matrices.transposed(node)
+    term = collect.scaled(lambda inner: matrices.product(matrices.product(turned, inner), turned), g)
+    return "derivative of A A⁻¹ = I", build.multiply(-1, term)
+
+
+@rule(nodes.Solve)
+def solve(node: nodes.Solve, position: int, g: Node, form: Form) -> tuple[str, Node]:
+    def term(inner: Node) -> Node:
+        adjoint = matrices.solve(matrices.transposed(node.value), inner)
+        return adjoint if position else build.multiply(-1, matrices.product(adjoint, matrices.transposed(node)))
+
+    return "derivative of A X = B", collect.scaled(term, g)
 
 
 def linear(kind: type[Node], name: str, transposed: Callable[[Any, Node], Node]) -> None:

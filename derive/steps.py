@@ -58,3 +58,11 @@ class Rewrite:
     target: Var
     before: Node
     after: Node
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """A derivative as one expression in the model's inputs and seeds, which holds under `assumptions`."""
+
+    value: Node
+    assumptions: tuple[str, ...] = ()

@@ -208,7 +208,7 @@ class Expressions:
         if isinstance(owner, types.ModuleType):
             require(hasattr(owner, name), f"{owner.__name__} has no {name}")
             return imported(getattr(owner, name))
-        if isinstance(owner, members.Extremes) and name in owner._fields:
+        if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
             return getattr(owner, name)
         if isinstance(owner, Items) and name == "append":
             return Method(lambda value: self.append(owner, value))

@@ -13,7 +13,7 @@ from showgrad.derive import build
 from showgrad.derive.errors import ModelError, ShapeError
 from showgrad.derive.nodes import Node, Pointwise, Role, Var
 from showgrad.derive.program import Equation, Program
-from showgrad.derive.reading import activations, arrays, creation, layers, losses, reductions  # noqa: F401
+from showgrad.derive.reading import activations, arrays, creation, layers, linear_algebra, losses, reductions  # noqa: F401
 from showgrad.derive.reading.registry import METHODS, OPERATIONS, operation_of
 from showgrad.derive.reading.scope import Ledger
 from showgrad.derive.reading.source import frozen, surroundings, syntax
@@ -104,7 +104,7 @@ def _outputs(ledger: Ledger, values: tuple[Value, ...], several: bool, source: A
             or value in outputs
             or value.classes is not None
         ):
-            stems = ("L", "J", "loss") if value.shape == () and not several else ("y", "out", "result")
+            stems = ("L", "J", "loss") if set(value.shape) <= {sympy.S.One} and not several else ("y", "out", "result")
             names = (
                 f"{stem}{'_' * extra}{f'_{number}' if several else ''}"
                 for extra in range(99)
