@@ -12,7 +12,7 @@ import torch
 
 from showgrad.derive.errors import Error
 from showgrad.numeric import eager
-from showgrad.numeric.oracle.table import ARRAY_KEYWORDS, TABLE
+from showgrad.numeric.oracle.table import ARRAY_KEYWORDS, TABLE, TAKING_LISTS, array
 
 Function = Callable[..., Any]
 
@@ -93,6 +93,8 @@ def call_numpy(name: str, /, *arguments: Any, **options: Any) -> Any:
         raise OracleError(f"NumPy's {name} has no translation to PyTorch")
     if not arguments:
         arguments = tuple(options.pop(each) for each in ARRAY_KEYWORDS if each in options)
+    if name not in TAKING_LISTS:  # Elsewhere, NumPy reads a list of arrays as one array.
+        arguments = tuple(array(bare(each)) if holds_tensor(each) else each for each in arguments)
     dtype = options.pop("dtype", None)
     result = call(TABLE[name], *arguments, **options)
     return result if dtype is None else _cast(result, dtype)

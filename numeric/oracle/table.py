@@ -214,5 +214,6 @@ TABLE: dict[str, Function] = {
 }
 """By each function's `__name__`."""
 
+TAKING_LISTS = ("concatenate", "stack", "hstack", "vstack", "column_stack")
 ARRAY_KEYWORDS = ("a", "x", "m", "v", "ary", "arr", "array")
 """What NumPy and SciPy call the first argument."""

@@ -23,7 +23,7 @@ from showgrad.numeric.verification.verdict import Check, Sample
 
 _LARGE = (1_500_000, 30_000_000)
 """The elements and multiplications of the sample that is to reach threaded code."""
-_SCALES = (10.0, 0.01, 100.0, 1e-4, 1e3, 1e-7, 1e4, 1e-14, 1e-32)
+_SCALES = (10.0, 0.01, 100.0, 1e-4, 1e3, 1e-7, 1e4, 1e-14, 0.0)
 """Where to look for a branch that ordinary inputs do not take."""
 _MIXTURES = 60
 
@@ -242,7 +242,8 @@ class Survey:
                 return
             scales = [scale for _, scale in recipe.values()]
             scale = max(scales) if max(scales) > 1 else min(scales)
-            case = self._case(binding, self.sampler.draw(binding, recipe, self.rng), scale, "contiguous")
+            inputs = self.sampler.draw(binding, recipe, self.rng)
+            case = self._case(binding, inputs, scale, "contiguous", ties=0 in scales)
             if self._new_branches(case.point) and case.referee.usable:
                 yield self._visited(self._kept(case))
 

@@ -106,7 +106,13 @@ IDIOMS = [
     *("np.take_along_axis(x, x.argmax(1, keepdims=True), 1)", "np.full_like(x, 2) * x + np.zeros_like(x)"),
     *("np.tril(np.ones((2, 2), dtype=bool)) * W", "np.power(x, 2) + np.subtract(1, x)", "sum(a for a in x)"),
     *("expit(x)", "scipy.special.softmax(x)", "scipy.special.log_softmax(x, axis=1)", "scipy.special.erf(x)"),
-    *("scipy.special.logsumexp(x, axis=0)", "helper(x, W)", "ACTIVATIONS['squash'](x)", "bound(x)"),
+    *(
+        "np.mean([x, x**2], axis=0)",
+        "scipy.special.logsumexp(x, axis=0)",
+        "helper(x, W)",
+        "ACTIVATIONS['squash'](x)",
+        "bound(x)",
+    ),
     *("sg.var(x, 0) + sg.zeros(2)", "sg.where(sg.tril(sg.ones((2, 2))), W, -1.5)", "sg.one_hot(i, 2) @ W"),
 ]
 bound = functools.partial(np.sum, axis=1)

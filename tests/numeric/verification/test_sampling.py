@@ -40,10 +40,9 @@ def test_a_function_that_is_nowhere_finite_is_refused():
 
 
 def test_sizes_are_moved_until_they_fit():
-    model = sg.formula("reshape(max_pool2d(x, 2), (x.shape[0], 50)) @ U", x="N C H W", U="50 Q")
-    found = fitted(model, dict.fromkeys("NCHWQ", 3), {"C": 2})
-    assert (found["C"], found["N"], found["Q"]) == (2, 3, 3)
-    assert (found["H"] // 2) * (found["W"] // 2) == 25
+    model = sg.formula("chunk(conv1d(x, w, dilation=20), 7, 1)[0]", x="N C L", w="O C K")
+    found = fitted(model, dict.fromkeys("NCLOK", 3), {"K": 4})
+    assert found == {"N": 3, "C": 3, "L": 61, "O": 7, "K": 4}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
