@@ -156,7 +156,9 @@ class _Rewriting:
         tree, replacer = _definition(old, name), _Replacer(values)
         replacer.generic_visit(tree)
         documented = ast.get_docstring(tree) is not None
-        tree.body[documented:documented] = replacer.held([each for each in inputs if each not in replacer.seen])
+        tree.body[documented:documented] = replacer.held(
+            [each for each in inputs if each not in replacer.seen]
+        )
         self.seen |= replacer.seen
         names = {**surroundings(old), _ZEROS: self.functions["zeros_like"]}
         for call in (each for value in values.values() for each in ast.walk(value)):

@@ -38,7 +38,7 @@ class LinearRecurrence:
 
     def exponent(self, t: Expr, source: Expr) -> Expr:
         """The power of A with which what enters at step `source` reaches step `t`."""
-        return _response().subs(_STEP, self.lag * (t - source)).as_base_exp()[1]
+        return _response().as_base_exp()[1].subs(_STEP, self.lag * (t - source))
 
     def sources(self, t: Expr) -> tuple[Expr, Expr]:
         """The first and last step whose drive reaches step `t`."""

@@ -13,6 +13,8 @@ from showgrad.numeric.functions import FUNCTIONS
 
 if TYPE_CHECKING:
     from showgrad.numeric.kernel import Kernel
+    from showgrad.numeric.layers.function import TorchFunction
+    from showgrad.numeric.layers.module import TorchModule
     from showgrad.numeric.verification.verdict import Verdict
 
 
@@ -95,10 +97,30 @@ def differentiate(model: Model | Derivation, wrt: Iterable[str] | None = None) -
 def kernel(
     model: Model | Derivation, backend: str = "compiled", wrt: Iterable[str] | None = None
 ) -> "Kernel":
-    """Generate code for the value and the gradients, on the `compiled`, `numpy` or `torch` back end."""
+    """Generate code for the value and the gradients: `compiled`, `numpy`, `torch` or `triton`."""
     from showgrad.numeric.kernel import Kernel
 
     return Kernel(differentiate(model, wrt), backend)
+
+
+def torch_function(
+    model: Model | Derivation, backend: str | None = None, wrt: Iterable[str] | None = None
+) -> "TorchFunction":
+    """The model as a function of tensors, whose backward pass under autograd is the derived kernel.
+
+    By default CPU tensors go to the `compiled` back end, and all others to `torch`.
+    """
+    from showgrad.numeric.layers.function import TorchFunction
+
+    return TorchFunction(differentiate(model, wrt), backend)
+
+
+def torch_module(model: "Model | Derivation | TorchFunction", /, **parameters: Any) -> "TorchModule":
+    """An `nn.Module` that holds the given inputs as its parameters, and is called with the others."""
+    from showgrad.numeric.layers.function import TorchFunction
+    from showgrad.numeric.layers.module import TorchModule
+
+    return TorchModule(model if isinstance(model, TorchFunction) else torch_function(model), parameters)
 
 
 def verify(
@@ -146,7 +168,7 @@ def report(
     The model is verified first, and the report ends with the verdict. Pass a `verdict` that you already
     have to use that one, or False to leave it out.
     """
-    from showgrad import reports
+    from showgrad import results
     from showgrad.reports.formats import check_suffix
 
     path, derived = Path(path).expanduser(), differentiate(model, wrt)
@@ -154,5 +176,5 @@ def report(
     found = verify(derived) if verdict is True else None if verdict is False else verdict
     if found is not None and found.model != derived.model.name:
         raise InputError(f"this verdict is about {found.model}, not {derived.model.name}")
-    write_atomically({path: reports.render(derived, suffix, verdict=found, detail=detail, **style)})
+    write_atomically({path: results.render(derived, [suffix], found, detail=detail, **style)[suffix]})
     return path

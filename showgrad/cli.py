@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import showgrad as sg
 from showgrad import options
+from showgrad.book.command import book
 from showgrad.derive.errors import Error, InputError
 from showgrad.numeric.files import write_atomically
 
@@ -98,7 +99,7 @@ def report(
     The files are NAME.tex, NAME.pdf, NAME.html, NAME_kernel.py and NAME.json.
     A kernel that failed is not written.
     """
-    from showgrad import reports
+    from showgrad import results
 
     derivation = _derivation(model, shape, constant, wrt)
     style = _style(
@@ -109,10 +110,8 @@ def report(
     backends = options.listed(backend)
     verdict = sg.verify(derivation, backend=backends and ["numpy", *backends], seed=seed)
     stem, kernel_file = derivation.model.name, output / f"{derivation.model.name}_kernel.py"
-    files = {
-        output / f"{stem}{suffix}": reports.render(derivation, suffix, verdict=verdict, **style)
-        for suffix in (".tex", ".pdf", ".html")
-    }
+    rendered = results.render(derivation, (".tex", ".pdf", ".html"), verdict, **style)
+    files = {output / f"{stem}{suffix}": content for suffix, content in rendered.items()}
     if verdict.status != "failed":
         files[kernel_file] = sg.kernel(derivation, "numpy").source.encode()
     files[output / f"{stem}.json"] = f"{verdict.to_json()}\n".encode()
@@ -268,6 +267,9 @@ def bench(
         _say(f"showgrad: {error}")
         raise typer.Exit(NOT_PASSED) from None
     print(result.to_json() if as_json else result)
+
+
+app.command()(book)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -72,6 +72,11 @@ class Catalog(Mapping[str, Model]):
             import_module(f"{__name__}.{group}")
         return {each.function.__name__: each for group in GROUPS for each in _declared if each.group == group}
 
+    def entry_of(self, model: Model) -> Entry | None:
+        """The entry that a model is, perhaps with other constants. A user's namesake is not one."""
+        found = self.entries.get(model.name)
+        return found if found and found.function is model.written and found.shapes == model.shapes else None
+
     def __getitem__(self, name: str) -> Model:
         if name not in self.entries:
             raise UnknownModel(f"the catalog has no model {name!r}{nearest(str(name), self.entries)}")

@@ -30,8 +30,7 @@ def reference(entry: str, title: str) -> Callable[[F], F]:
 
 def references_of(model: Model) -> dict[str, Callable[..., Any]]:
     """A model's references by title. A user's model has none, even under a name from the catalog."""
-    entry = catalog.entries.get(model.name)
-    if entry is None or entry.function is not model.written or entry.shapes != model.shapes:
+    if catalog.entry_of(model) is None:
         return {}
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")

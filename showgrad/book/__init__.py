@@ -1,0 +1,1 @@
+"""The whole catalog, with every derived result, as one document."""

@@ -1,0 +1,71 @@
+"""The `showgrad book` command. It imports what it needs when it runs, so that --help is quick."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import showgrad as sg
+from showgrad import options
+from showgrad.derive.errors import InputError
+from showgrad.numeric.files import write_atomically
+
+SUFFIXES = (".tex", ".pdf", ".html")
+
+
+def book(
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")] = Path(),
+    detail: Annotated[str, Option(metavar="brief|full", help="full adds the working in indices.")] = "brief",
+    notation: options.Notation = None,
+    time: options.Time = None,
+    title: Annotated[str | None, Option(metavar="TEXT", help="The book's title.")] = None,
+    verify: Annotated[bool, Option(help="Verify each model.")] = True,
+    backend: options.Backends = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Write the whole catalog as one document.
+
+    The files are book.tex, book.pdf, book.html, and book.json with the verdicts.
+    """
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from showgrad.book import building, contents
+    from showgrad.reports import formats
+    from showgrad.reports.style import Style
+
+    style = Style.of(detail=detail, notation=notation, time=time, title=title)
+    if output.exists() and not output.is_dir():
+        raise InputError(f"cannot write into {output}: it is not a folder")
+    chapters = contents.CHAPTERS
+    names = [name for chapter in chapters for name in chapter.models]
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        task = progress.add_task(
+            "", total=len(names) * (1 + verify) + len(chapters) + len(SUFFIXES), completed=-1
+        )
+
+        def starting(work: str) -> None:
+            progress.update(task, advance=1, description=work)
+
+        verdicts, files = {}, {}
+        for name in names if verify else ():
+            starting(f"Verifying {name}")
+            verdicts[name] = sg.verify(sg.catalog[name], backend=options.listed(backend), seed=seed)
+        document = building.document(verdicts, style, chapters, lambda title: starting(f"Writing {title}"))
+        for suffix in SUFFIXES:
+            starting(f"Typesetting book{suffix}")
+            files[output / f"book{suffix}"] = formats.write(document, suffix)
+        starting("Done")
+    evidence = json.dumps([each.to_dict() for each in verdicts.values()], indent=2)
+    write_atomically(files := {**files, output / "book.json": f"{evidence}\n".encode()})
+    doubtful = [each for each in verdicts.values() if not each.ok]
+    tally = f"{len(verdicts) - len(doubtful)} of {len(verdicts)} models passed" if verify else "Not verified"
+    print(
+        evidence if as_json else "\n".join([*map(str, doubtful), tally, *(f"Wrote {path}" for path in files)])
+    )
+    if doubtful:
+        raise typer.Exit(1)
