@@ -14,7 +14,16 @@ from showgrad.numeric.arguments import Arrays, Case, Slot, case_of, check_bounds
 from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backend
 
 BACKENDS = ("numpy", "compiled", "torch")
-_MODULES = {"numpy": "base", "compiled": "compiled.backend", "torch": "torch_backend"}
+"""The back ends that always run on a CPU."""
+TENSOR_BACKENDS = ("torch", "triton")
+"""The back ends that take tensors, on a GPU too. The others take NumPy arrays."""
+ALL_BACKENDS = (*BACKENDS, "triton")
+_MODULES = {
+    "numpy": "base",
+    "compiled": "compiled.backend",
+    "torch": "torch_backend",
+    "triton": "triton.backend",
+}
 _REMEMBERED_SHAPES = 256
 
 Gradients = dict[str, Any]
@@ -27,8 +36,8 @@ class Kernel:
     """
 
     def __init__(self, derivation: Derivation, backend: str = "compiled") -> None:
-        if backend not in BACKENDS:
-            hint = nearest(str(backend), BACKENDS) or f"; choose from {', '.join(BACKENDS)}"
+        if backend not in ALL_BACKENDS:
+            hint = nearest(str(backend), ALL_BACKENDS) or f"; choose from {', '.join(ALL_BACKENDS)}"
             raise InputError(f"there is no back end {backend!r}{hint}")
         self.derivation, self.model, self.backend = derivation, derivation.model, backend
         self._backend: Backend = import_module(f"showgrad.numeric.backends.{_MODULES[backend]}").BACKEND(
@@ -81,7 +90,8 @@ class Kernel:
         outputs, gradients = self._backend.value_and_vjp(case, arrays, one)
         return self._value(library, case, outputs), self._gradients(library, case, gradients)
 
-    def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
+    def in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
+        """A call's arguments in the order of the model's inputs."""
         names = self._names
         if len(arguments) + len(named) == len(names):
             try:
@@ -109,7 +119,7 @@ class Kernel:
     def _inputs(
         self, arguments: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[Arrays, Case, Sequence[Any]]:
-        values = self._in_order(arguments, named)
+        values = self.in_order(arguments, named)
         layout = tuple([(a.shape, a.strides, a.dtype) if type(a) is np.ndarray else None for a in values])
         if (case := self._ready.get(layout)) is not None:
             if case.bounds:

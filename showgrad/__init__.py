@@ -12,12 +12,15 @@ __version__ = "0.1.0"
 _HOMES = {
     "showgrad.api": (
         "Derivation",
+        "check",
         "differentiate",
         "formula",
         "kernel",
         "model",
         "report",
         "substitute",
+        "torch_function",
+        "torch_module",
         "verify",
     ),
     "showgrad.derive.errors": ("Error", "InputError", "ModelError", "ShapeError"),
@@ -31,12 +34,15 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from showgrad.api import Derivation as Derivation
+    from showgrad.api import check as check
     from showgrad.api import differentiate as differentiate
     from showgrad.api import formula as formula
     from showgrad.api import kernel as kernel
     from showgrad.api import model as model
     from showgrad.api import report as report
     from showgrad.api import substitute as substitute
+    from showgrad.api import torch_function as torch_function
+    from showgrad.api import torch_module as torch_module
     from showgrad.api import verify as verify
     from showgrad.derive.errors import Error as Error
     from showgrad.derive.errors import InputError as InputError

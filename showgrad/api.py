@@ -12,6 +12,7 @@ from showgrad.numeric.files import write_atomically
 from showgrad.numeric.functions import FUNCTIONS
 
 if TYPE_CHECKING:
+    from showgrad.numeric.checking.result import Result
     from showgrad.numeric.kernel import Kernel
     from showgrad.numeric.layers.function import TorchFunction
     from showgrad.numeric.layers.module import TorchModule
@@ -152,6 +153,38 @@ def verify(
         derived = differentiate(model, wrt)
         options |= {"backend": backend}
     return run(derived, references=references_of(derived.model), **options)
+
+
+def check(
+    model: Model | Derivation,
+    *,
+    claims: str | PathLike[str] | None = None,
+    backward: Any = None,
+    wrt: Iterable[str] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    dtype: Any = None,
+    seed: int = 0,
+) -> "Result":
+    """Judge a gradient that you derived: `claims` line by line, or the code `backward`.
+
+    `claims` is text or a path. `backward(dy, **inputs)` returns {input name: gradient} on NumPy arrays, or is a
+    `torch.autograd.Function`; its `dtype` is found out unless you give it.
+
+    >>> square = formula("sum(w**2)", w="d")
+    >>> check(square, claims="dw = 2 * w").ok
+    True
+    """
+    from showgrad.numeric.checking.claims import check_claims
+    from showgrad.numeric.checking.code import check_code
+
+    derived = differentiate(model, wrt)
+    if (claims is None) == (backward is None):
+        raise InputError("give one of claims and backward")
+    if backward is not None:
+        return check_code(derived.model, backward, derived.wrt, sizes, seed, dtype)
+    if dtype is not None:
+        raise InputError("dtype is for code; claims are judged in float64")
+    return check_claims(derived.model, claims, derived.wrt, sizes, seed)
 
 
 def report(

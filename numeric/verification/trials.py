@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from showgrad.numeric.eager import Array
-from showgrad.numeric.kernel import Kernel
+from showgrad.numeric.kernel import TENSOR_BACKENDS, Kernel
 from showgrad.numeric.oracle import Oracle
 from showgrad.numeric.oracle.running import full_precision
 from showgrad.numeric.verification.comparison import Quantity
@@ -17,8 +17,6 @@ from showgrad.numeric.verification.sampling import laid_out
 from showgrad.numeric.verification.survey import Case, Survey
 from showgrad.numeric.verification.verdict import Check, Mismatch
 
-TENSOR_BACKENDS = ("torch", "triton")
-"""The back ends that take tensors, on any device. The others take NumPy arrays."""
 _FIRST_CALL = "value_and_vjp"
 _REDRAWS = 5
 """How often a sample is replaced because rounding may have put an element on the other side of a kink."""

@@ -2,7 +2,8 @@
 
 import platform
 from collections.abc import Callable, Iterable, Mapping
-from importlib import metadata
+from importlib import import_module, metadata
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ import torch
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.errors import Error, InputError
 from showgrad.derive.signature import nearest
-from showgrad.numeric.kernel import BACKENDS, Kernel
+from showgrad.numeric.kernel import ALL_BACKENDS, BACKENDS, TENSOR_BACKENDS, Kernel
 from showgrad.numeric.oracle import Oracle, OracleError
 from showgrad.numeric.verification import precise, symbolic
 from showgrad.numeric.verification.comparison import TOLERANCES
 from showgrad.numeric.verification.sizing import NoSizes, checked_sizes, fitted
 from showgrad.numeric.verification.survey import Survey
-from showgrad.numeric.verification.trials import TENSOR_BACKENDS, Trial
+from showgrad.numeric.verification.trials import Trial
 from showgrad.numeric.verification.verdict import Check, Verdict
 
 References = Mapping[str, Callable[..., Any]]
@@ -56,10 +57,10 @@ def _present(device: torch.device) -> bool:
 
 
 def _backends(asked: Any, device: torch.device) -> tuple[str, ...]:
-    able = [
-        each for each in BACKENDS if (each != "triton" if device.type == "cpu" else each in TENSOR_BACKENDS)
-    ]
-    backends = tuple(able) if asked is None else _chosen("back end", asked, BACKENDS)
+    """On a CPU, Triton's interpreter is slow, and runs only when it is asked for."""
+    able = ALL_BACKENDS if device.type == "cpu" else TENSOR_BACKENDS
+    usual = [each for each in able if each in BACKENDS or (device.type == "cuda" and find_spec("triton"))]
+    backends = tuple(usual) if asked is None else _chosen("back end", asked, ALL_BACKENDS)
     for backend in backends:
         if backend not in able:
             raise InputError(
@@ -70,14 +71,20 @@ def _backends(asked: Any, device: torch.device) -> tuple[str, ...]:
 
 def _versions(backends: Iterable[str]) -> dict[str, str]:
     packages = [
-        "showgrad",
         "torch",
         "numpy",
         "sympy",
         "mpmath",
         *(["numba"] if "compiled" in backends else []),
     ]
-    return {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
+    imported = ["showgrad", *(["triton"] if "triton" in backends and find_spec("triton") else [])]
+    return {
+        "python": platform.python_version(),
+        **{
+            name: import_module(name).__version__ for name in imported
+        },  # These may have no such distribution.
+        **{name: metadata.version(name) for name in packages},
+    }
 
 
 def verify(

@@ -1,0 +1,1 @@
+"""Kernels as PyTorch functions and modules."""

@@ -1,0 +1,191 @@
+"""The operators `showgrad::forward` and `showgrad::backward`, and their rules for autograd.
+
+The forward operator returns the model's outputs and then a ticket: an empty tensor whose storage owns the
+kernel's saved values. Autograd saves the ticket, so those values live exactly as long as any saved tensor
+would, also under checkpointing and `torch.compile`. The ticket only spares work. Where it has been copied,
+as by an offloading hook, the backward operator runs the forward pass again from the inputs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from showgrad.derive.errors import Error
+from showgrad.numeric.layers.passes import device_of, passes_of, result_type
+
+_LIBRARY = torch.library.Library("showgrad", "DEF")  # type: ignore[no-untyped-call]
+# Replaying a CUDA graph runs no Python, and so would fill no ticket. Older releases lack that tag.
+_TAGS = [
+    getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)
+]
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+class UnsupportedDerivative(Error, RuntimeError):
+    """Autograd asked a layer for more than its first derivatives in reverse mode."""
+
+
+def _ticket() -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device="cpu")
+
+
+def _forward(key: str, wanted: Sequence[bool], inputs: Sequence[Tensor]) -> list[Tensor]:
+    outputs, pullback = passes_of(key).forward(inputs, tuple(wanted))
+    ticket = _ticket()
+    if pullback is not None:
+        vars(ticket.untyped_storage())["pullbacks"] = {(key, *wanted): pullback}
+    return [*outputs, ticket]
+
+
+def _backward(key: str, wanted: Sequence[bool], tensors: list[Tensor]) -> list[Tensor]:
+    """The wanted gradients. `tensors` are the inputs, the gradients of the outputs, and the ticket."""
+    inputs, seeds, ticket = tensors[: len(wanted)], tensors[len(wanted) : -1], tensors[-1]
+    pullback = vars(ticket.untyped_storage()).get("pullbacks", {}).get((key, *wanted))
+    pullback = pullback or passes_of(key).forward(inputs, tuple(wanted))[1]
+    return pullback(seeds) if pullback else []
+
+
+def _forward_shapes(key: str, wanted: Sequence[bool], inputs: list[Tensor]) -> list[Tensor]:
+    shapes = passes_of(key).output_shapes([each.shape for each in inputs])
+    dtype, device = result_type(inputs), device_of(inputs)
+    return [*(torch.empty(shape, dtype=dtype, device=device) for shape in shapes), _ticket()]
+
+
+def _backward_shapes(key: str, wanted: Sequence[bool], tensors: list[Tensor]) -> list[Tensor]:
+    return [each.new_empty(each.shape) for each, needed in zip(tensors, wanted, strict=False) if needed]
+
+
+def _defined(name: str, run: Callable[..., list[Tensor]], shapes: Callable[..., list[Tensor]]) -> Any:
+    _LIBRARY.define(f"{name}(str key, bool[] wanted, Tensor[] tensors) -> Tensor[]", tags=_TAGS)  # type: ignore[no-untyped-call]
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"showgrad::{name}", shapes, lib=_LIBRARY)
+    return getattr(torch.ops.showgrad, name).default
+
+
+FORWARD = _defined("forward", _forward, _forward_shapes)
+BACKWARD = _defined("backward", _backward, _backward_shapes)
+
+
+def _is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether the tensors hold data and nothing traces or transforms the call, so that it needs no dispatch."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+        or any(type(each) not in _PLAIN_TYPES or each.is_meta for each in tensors)
+    )
+
+
+def _save(ctx: Any, key: str, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    """Saving the inputs is also what makes autograd notice that one was changed in place."""
+    ctx.key = key
+    ctx.save_for_backward(*inputs, results[-1])
+
+
+def _gradients(ctx: Any, wanted: Sequence[bool], seeds: Sequence[Tensor]) -> list[Tensor | None]:
+    *inputs, ticket = ctx.saved_tensors
+    tensors = [*inputs, *seeds[:-1], ticket]
+    if not torch.is_grad_enabled() and _is_plain(tensors):
+        found = iter(_backward(ctx.key, wanted, tensors))
+    else:
+        found = iter(_Backward.apply(ctx.key, tuple(wanted), *tensors))
+    return [next(found) if needed else None for needed in wanted]
+
+
+def _refuse(*_: Any) -> Any:
+    raise UnsupportedDerivative(
+        "a showgrad layer has first derivatives in reverse mode only: for a double backward pass or forward "
+        "mode, call the model itself on the tensors, or use a kernel's jvp and hvp"
+    )
+
+
+torch.library.register_autograd(
+    FORWARD,
+    lambda ctx, seeds: (None, None, _gradients(ctx, ctx.needs_input_grad[2], seeds)),
+    setup_context=lambda ctx, inputs, output: _save(ctx, inputs[0], inputs[2], output),
+    lib=_LIBRARY,
+)
+torch.library.register_autograd(BACKWARD, _refuse, lib=_LIBRARY)
+
+
+def _one_by_one(apply: Callable[..., Any], info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
+    """The rule for `torch.vmap`."""
+    calls = [
+        apply(
+            *(
+                a.select(axis, place) if isinstance(axis, int) else a
+                for a, axis in zip(arguments, axes, strict=True)
+            )
+        )
+        for place in range(info.batch_size)
+    ]
+    return tuple(map(torch.stack, zip(*calls, strict=True))), (0,) * len(calls[0])
+
+
+class _Forward(torch.autograd.Function):
+    """The forward operator under `torch.func`. On its own, it would drop forward-mode tangents silently."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        return tuple(FORWARD(*arguments[:2], arguments[2:]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        _save(ctx, inputs[0], inputs[2:], output)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+        return (None, None, *_gradients(ctx, ctx.needs_input_grad[2:], seeds))
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
+        return _one_by_one(_Forward.apply, info, in_dims, *arguments)
+
+    jvp = staticmethod(_refuse)
+
+
+class _Backward(torch.autograd.Function):
+    @staticmethod
+    def forward(*arguments: Any) -> tuple[Tensor, ...]:
+        return tuple(BACKWARD(*arguments[:2], arguments[2:]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
+        return _one_by_one(_Backward.apply, info, in_dims, *arguments)
+
+    backward = jvp = staticmethod(_refuse)
+
+
+class _Direct(torch.autograd.Function):
+    """The same for plain calls. Python's way through the dispatcher takes longer than a small kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, key: str, wanted: list[bool], *inputs: Tensor) -> tuple[Tensor, ...]:
+        results = _forward(key, wanted, inputs)
+        _save(ctx, key, inputs, results)
+        return tuple(results)
+
+    backward = staticmethod(_Forward.backward)
+
+
+def call(key: str, inputs: list[Tensor]) -> Sequence[Tensor]:
+    """A registered model's outputs, recorded by autograd."""
+    recording = torch.is_grad_enabled()
+    wanted = [recording and each.requires_grad for each in inputs]
+    results: Sequence[Tensor]
+    if torch.compiler.is_compiling():
+        results = FORWARD(key, wanted, inputs)
+    elif not _is_plain(inputs):
+        results = _Forward.apply(key, wanted, *inputs)
+    else:
+        results = _Direct.apply(key, wanted, *inputs) if any(wanted) else _forward(key, wanted, inputs)
+    return results[:-1]
