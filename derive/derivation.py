@@ -5,7 +5,7 @@ from functools import cached_property
 
 import sympy
 
-from showgrad.derive import lowering, readable, rewriting, slopes, stable
+from showgrad.derive import lowering, readable, rewriting, slopes, stable, structure
 from showgrad.derive.errors import InputError
 from showgrad.derive.exponentials import stable_form
 from showgrad.derive.model import Model
@@ -15,7 +15,7 @@ from showgrad.derive.program import Equation, Program
 from showgrad.derive.scalar_view import in_sympy, scalar_expression
 from showgrad.derive.signature import nearest
 from showgrad.derive.sizes import Expr
-from showgrad.derive.steps import Rewrite, Step
+from showgrad.derive.steps import ClosedForm, Rewrite, Step
 from showgrad.derive.sweep import gradient_of, seeds_of
 
 
@@ -99,6 +99,25 @@ class Derivation:
             (*forward.equations, *backward),
             (*forward.outputs, *self.gradients.values()),
         )
+
+    @cached_property
+    def closed_forms(self) -> dict[str, ClosedForm]:
+        """Each gradient as one expression in the inputs and seeds, where it has a short one."""
+        return structure.closed_gradients(self.printed, self.gradients, self.model.specs)
+
+    def jacobian(self, name: str) -> ClosedForm:
+        """The derivative of the result with respect to an input: the result's axes, then the input's."""
+        Derivation(self.model, [name])
+        if self.model.returns_tuple:
+            raise InputError(f"a Jacobian needs one result, and {self.model.name} returns a tuple")
+        return structure.jacobian(self.forward, name, self.model.specs)
+
+    def hessian(self, name: str, other: str | None = None) -> ClosedForm:
+        """The second derivative of a scalar result: the axes of one input, then those of the other."""
+        Derivation(self.model, [name, other or name])
+        if not self.scalar:
+            raise InputError(f"a Hessian needs a scalar result, and that of {self.model.name} is not")
+        return structure.hessian(self.forward, name, other or name, self.model.specs)
 
     def to_sympy(self, name: str) -> Expr:
         """A pointwise model's derivative with respect to one input, in plain symbols named after the inputs."""

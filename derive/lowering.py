@@ -54,6 +54,7 @@ SCALAR_FORMS: dict[Any, Callable[..., Expr]] = {
     ),
     scalars.gelu_tanh: lambda x: stable_form(scalars.gelu_tanh.definition(x), complements=True),
     scalars.keeping_nan: lambda x, value: Where(Equal(x, x), value, sympy.nan),
+    scalars.unless_zero: lambda factor, product: Where(factor, product, 0),
     scalars.detach: lambda x: x,
     scalars.OneHot: Equal,
 }
@@ -170,7 +171,7 @@ def lowered(program: Program) -> Program:
     def accurate(node: Node) -> Node:
         """A product with an inverse as a solve, 1 - z as σ(-a) where z = σ(a), and 0 log 0 as 0."""
         if isinstance(node, Contract):
-            return matrices.solved(node, program.definitions)
+            return matrices.scaled(node) or matrices.solved(node, program.definitions)
         if not isinstance(node, Pointwise):
             return node
         named = {each.symbol: squashed[each.symbol] for each in node.operands if each.symbol in squashed}

@@ -4,7 +4,17 @@ from collections.abc import Mapping
 
 from showgrad.derive import build, indexing, sizes
 from showgrad.derive.errors import ShapeError
-from showgrad.derive.nodes import Contract, Determinant, DeterminantKind, Inverse, Node, Solve, Transpose, Var
+from showgrad.derive.nodes import (
+    Contract,
+    Determinant,
+    DeterminantKind,
+    Diagonal,
+    Inverse,
+    Node,
+    Solve,
+    Transpose,
+    Var,
+)
 from showgrad.derive.scalars import Equal
 from showgrad.derive.sizes import Size
 
@@ -18,7 +28,8 @@ def _square(a: Node) -> Node:
 
 
 def identity(n: Size) -> Node:
-    return build.apply(Equal, indexing.positions((n, n), 0), indexing.iota(n))
+    rows, columns = indexing.positions((n, n), 0), indexing.iota(n)
+    return build.pointwise(Equal(rows.symbol, columns.symbol), (rows, columns), (n, n))
 
 
 def transposed(a: Node) -> Node:
@@ -47,6 +58,20 @@ def solve(a: Node, b: Node) -> Node:
     batch = sizes.broadcast(a.shape[:-2], b.shape[:-2])
     a, b = (build.spread(each, batch + each.shape[-2:], each.steps) for each in (a, b))
     return Solve(b.shape, build.common_steps((a, b)), (a, b))
+
+
+def scaled(node: Contract) -> Node | None:
+    """A product with a diagonal matrix, as the other factor scaled along one axis."""
+    factors = list(zip(node.operands, (node.left, node.right), strict=True))
+    for (a, ours), (b, theirs) in (factors, factors[::-1]):
+        summed = [label for label in ours if label not in node.out]
+        if isinstance(a, Diagonal) and a.embed and a.ndim == 2 and len(summed) == 1:
+            if (kept := ours.replace(summed[0], "")) not in theirs:
+                weights = indexing.expand_dims(a.value, range(1, b.ndim - theirs.index(summed[0])))
+                return indexing.transpose(
+                    build.multiply(b, weights), map(theirs.replace(summed[0], kept).index, node.out)
+                )
+    return None
 
 
 def solved(node: Contract, definitions: Mapping[Var, Node]) -> Node:

@@ -13,12 +13,11 @@ from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import Slope, Step, Term
 
 
-def textbook_slope(expr: Expr, symbol: Expr) -> Expr:
-    """The derivative, with σ(-x) written 1 - σ(x) where σ(x) is at hand."""
-    slope, written = slopes.slope(expr, symbol), expr.atoms(sigmoid)
-    present = slope.atoms(sigmoid) | written
+def with_complements(expr: Expr, written: set[Expr]) -> Expr:
+    """σ(-x) as 1 - σ(x), where σ(x) stands in `expr` or among the sigmoids that the user has `written`."""
+    present = expr.atoms(sigmoid) | written
     return substitute(
-        slope,
+        expr,
         {
             each: 1 - mirror
             for each in present - written
@@ -28,11 +27,18 @@ def textbook_slope(expr: Expr, symbol: Expr) -> Expr:
     )
 
 
+def textbook_slope(expr: Expr, symbol: Expr) -> Expr:
+    return with_complements(slopes.slope(expr, symbol), expr.atoms(sigmoid))
+
+
 class Printed:
     """Writes products as a textbook does."""
 
+    def slope(self, expr: Expr, symbol: Expr) -> Expr:
+        return textbook_slope(expr, symbol)
+
     def chain(self, node: Pointwise, operand: Node, g: Node) -> Node:
-        slope = textbook_slope(node.expr, operand.symbol)
+        slope = self.slope(node.expr, operand.symbol)
         return build.pointwise(times(g.symbol, slope), [g, *node.operands], node.shape, node.steps)
 
     def unless(self, singular: Node, term: Node) -> Node:

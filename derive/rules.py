@@ -233,7 +233,9 @@ def inverse(node: nodes.Inverse, position: int, g: Node, form: Form) -> tuple[st
 def solve(node: nodes.Solve, position: int, g: Node, form: Form) -> tuple[str, Node]:
     def term(inner: Node) -> Node:
         adjoint = matrices.solve(matrices.transposed(node.value), inner)
-        return adjoint if position else build.multiply(-1, matrices.product(adjoint, matrices.transposed(node)))
+        return (
+            adjoint if position else build.multiply(-1, matrices.product(adjoint, matrices.transposed(node)))
+        )
 
     return "derivative of A X = B", collect.scaled(term, g)
 

@@ -68,6 +68,10 @@ class Truth(Scalar):
 class Greater(Truth):
     holds = staticmethod(operator.gt)
 
+    @classmethod
+    def eval(cls, *args: Expr) -> Expr:
+        return ZERO if args[0] == -sympy.oo or args[1] == sympy.oo else super().eval(*args)
+
 
 class GreaterEqual(Truth):
     holds = staticmethod(operator.ge)
@@ -127,6 +131,18 @@ class keeping_nan(Scalar):
 
     def _eval_derivative(self, symbol: Expr) -> Expr:
         return keeping_nan(self.args[0], slope) if (slope := self.args[1].diff(symbol)) != 0 else ZERO
+
+
+class unless_zero(Scalar):
+    """The second argument, a multiple of the first: exactly zero where that is, even if the rest is not finite."""
+
+    @classmethod
+    def eval(cls, factor: Expr, product: Expr) -> Expr:
+        return product if factor.is_number or product == 0 else None
+
+    def _eval_derivative(self, symbol: Expr) -> Expr:
+        factor, slope = self.args[0], self.args[1].diff(symbol)
+        return slope if factor.has(symbol) else unless_zero(factor, slope)
 
 
 class Defined(Scalar):

@@ -17,7 +17,7 @@ from showgrad.derive.steps import Step
 LARGEST_EXPANDED = 12
 
 
-class _Sums:
+class KnownSums:
     """Works out the sums whose values are known, and notes what that assumed."""
 
     def __init__(self, program: Program, specs: Mapping[str, Spec]) -> None:
@@ -77,13 +77,15 @@ def _as_means(value: Node) -> Node:
     return build.pointwise(collect.factored(sympy.Add(*terms)), order, value.shape, value.steps)
 
 
-def _expanded(value: Node) -> Node | None:
+def expanded(value: Node) -> Node | None:
     """Multiplied out, if terms then cancel: y (1 - p) - (1 - y) p is y - p."""
     expr, operands = build.expression(value)
     cost = sympy.count_ops(expr)
     if cost > LARGEST_EXPANDED or any(each.is_Pow and each.base.is_Add for each in expr.atoms(sympy.Pow)):
         return None
-    shorter = collect.factored(sympy.expand_mul(expr, deep=not expr.has(sympy.Function)))
+    calls = {call: sympy.Dummy() for call in expr.atoms(sympy.Function)}
+    opened = sympy.expand_mul(substitute(expr, calls))
+    shorter = collect.factored(substitute(opened, {symbol: call for call, symbol in calls.items()}))
     fewer = sympy.count_ops(shorter) < cost - 1
     return build.pointwise(shorter, operands, value.shape, value.steps) if fewer else None
 
@@ -135,7 +137,7 @@ class _Shortener:
         return build.pointwise(expr, operands, value.shape, value.steps)
 
     def _shortened(self, step: Step, inlined: Mapping[Var, Node]) -> Step:
-        value, sums = step.value, _Sums(self.program, self.specs)
+        value, sums = step.value, KnownSums(self.program, self.specs)
         while inlined.keys() & variables(value):
             value = build.replacer(inlined)(value)
         value = build.rewriter(sums)(value)
@@ -157,7 +159,7 @@ class _Shortener:
         if sums(step.value) and any(isinstance(each, Softmax) for each in resolved):
             shorter = self._shortened(step, self.labels)
             return shorter if sums(shorter.simplified) < sums(step.value) else step
-        return replace(step, simplified=_expanded(step.value))
+        return replace(step, simplified=expanded(step.value))
 
 
 def _with_factors(part: Expr, forms: Mapping[Expr, Expr]) -> Expr:

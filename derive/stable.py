@@ -1,6 +1,6 @@
 """The backward pass in the form to evaluate."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import sympy
 
@@ -18,6 +18,7 @@ from showgrad.derive.nodes import (
     walk,
 )
 from showgrad.derive.program import Equation, Program
+from showgrad.derive.rules import Form
 from showgrad.derive.scalars import (
     Equal,
     Truth,
@@ -30,6 +31,7 @@ from showgrad.derive.scalars import (
     sigmoid,
     times,
     transform,
+    unless_zero,
 )
 from showgrad.derive.sizes import Expr
 
@@ -121,7 +123,7 @@ class Evaluated:
             node in self.chosen
             and (_is_singular(slope, {each.symbol for each in data}) or any(map(self._is_singular, data)))
         ):
-            return build.apply(Where, g, _selected(term), 0)
+            return build.apply(unless_zero, g, _selected(term))
         if isinstance(operand, Reduce) and operand.op == "var" and node.expr.has(sympy.sqrt(symbol)):
             return build.apply(
                 Where, operand, term, 0
@@ -154,9 +156,12 @@ def _is_singular(expr: Expr, data: set[Expr]) -> bool:
     return any(_is_singular(each, data) for each in expr.args)
 
 
-def backward(program: Program, wrt: Iterable[str]) -> list[Equation]:
-    seeds: dict[Var, Node] = dict(zip(program.outputs, sweep.seeds_of(program), strict=True))
-    received = sweep.sweep(program, tuple(wrt), seeds, Evaluated(program))
+def backward(
+    program: Program, wrt: Iterable[str], seeds: Sequence[Node] | None = None, form: Form | None = None
+) -> list[Equation]:
+    """The gradients' equations. By default the seeds are `sweep.seeds_of`, and the form is the one to evaluate."""
+    given: dict[Var, Node] = dict(zip(program.outputs, seeds or sweep.seeds_of(program), strict=True))
+    received = sweep.sweep(program, tuple(wrt), given, form or Evaluated(program))
     reuse = build.replacer(
         {
             value: target

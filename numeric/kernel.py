@@ -12,6 +12,7 @@ from showgrad.derive.errors import InputError
 from showgrad.derive.signature import nearest
 from showgrad.numeric.arguments import Arrays, Case, Slot, case_of, check_bounds, real_type
 from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backend
+from showgrad.numeric.second_order import SecondOrder
 
 BACKENDS = ("numpy", "compiled", "torch")
 """The back ends that always run on a CPU."""
@@ -29,7 +30,7 @@ _REMEMBERED_SHAPES = 256
 Gradients = dict[str, Any]
 
 
-class Kernel:
+class Kernel(SecondOrder):
     """Computes a model, and the gradients that its derivation was asked for.
 
     Inputs are given by position or by name, and never written to. Results are new arrays.
@@ -46,6 +47,7 @@ class Kernel:
         self._names = tuple(self.model.specs)
         self._returns_tuple = self.model.returns_tuple
         self._case_of = lru_cache(_REMEMBERED_SHAPES)(partial(case_of, derivation))
+        self._derived = {}
         self._ready: dict[tuple[Any, ...], Case] = {}
 
     @property
@@ -79,16 +81,19 @@ class Kernel:
     def value_and_grad(self, /, *arguments: Any, **named: Any) -> tuple[Any, Gradients]:
         """A scalar result and its gradients."""
         library, case, arrays = self._inputs(arguments, named)
-        if self._returns_tuple or case.outputs[0].shape:
+        if self._returns_tuple or (case.outputs[0].shape and not self.derivation.scalar):
             found = "a tuple" if self._returns_tuple else f"shape {case.outputs[0].shape}"
             raise InputError(
                 f"value_and_grad needs a scalar result, but {self.model.name} returns {found}; "
                 "use value_and_vjp with the result's gradient"
             )
         if (one := case.prepared.get(library)) is None:
-            one = case.prepared[library] = self._seeds(library, case, 1.0)
+            one = case.prepared[library] = self._seeds(library, case, np.ones(case.outputs[0].shape))
         outputs, gradients = self._backend.value_and_vjp(case, arrays, one)
         return self._value(library, case, outputs), self._gradients(library, case, gradients)
+
+    def _like(self, derivation: Derivation) -> "Kernel":
+        return Kernel(derivation, self.backend)
 
     def in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
         """A call's arguments in the order of the model's inputs."""

@@ -55,16 +55,16 @@ def model(function: Callable[..., Any] | None = None, /, **shapes: str) -> Any:
     return Model(function, shapes)
 
 
-def formula(text: str, /, **shapes: str) -> Model:
+def formula(text: Any, /, **shapes: str) -> Model:
     """Read a forward pass from text, in which the functions of the language go by their bare names.
+
+    A scalar SymPy expression may stand in place of the text. Its symbols are scalars unless given a shape.
 
     >>> formula("sum((X @ w - y)**2)", X="n d", w="d", y="n").name
     'formula'
     """
     from showgrad.derive.reading.formula import formula as read
 
-    if not isinstance(text, str):
-        raise InputError(f"a formula must be text, not {type(text).__name__}")
     return read(text, shapes, FUNCTIONS)
 
 

@@ -9,8 +9,12 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any
 
+import sympy
+
 from showgrad.derive.errors import ModelError
 from showgrad.derive.model import Model
+from showgrad.derive.reading.from_sympy import as_text
+from showgrad.derive.reading.source import FORMULA
 
 LONGEST = 20_000
 DEEPEST = 150
@@ -50,21 +54,24 @@ def parse(text: str) -> ast.expr:
     return tree
 
 
-def formula(text: str, shapes: Mapping[str, str], functions: Mapping[str, Callable[..., Any]]) -> Model:
+def formula(text: Any, shapes: Mapping[str, str], functions: Mapping[str, Callable[..., Any]]) -> Model:
     """`functions` are the ones that the formula may name. Nothing else is within its reach."""
+    if isinstance(text, sympy.Expr):
+        text, symbols = as_text(text)
+        shapes = {**dict.fromkeys(symbols, ""), **shapes}
     if not isinstance(text, str):
-        raise ModelError(f"a formula is text, not {type(text).__name__}")
+        raise ModelError(f"a formula is text or a scalar SymPy expression, not {type(text).__name__}")
     for name in shapes:
         if not name.isidentifier() or keyword.iskeyword(name) or unicodedata.normalize("NFKC", name) != name:
             hint = f"; write {name}_" if keyword.iskeyword(name) else ""
             raise ModelError(f"{name!r} cannot be the name of an input{hint}")
     body = ast.unparse(parse(text))
-    code = f"def formula({', '.join(shapes)}): return {body}\n"
-    file = f"<{blake2b(code.encode(), digest_size=8).hexdigest()}>/formula"
+    code = f"def {FORMULA}({', '.join(shapes)}): return {body}\n"
+    file = f"<{blake2b(code.encode(), digest_size=8).hexdigest()}>/{FORMULA}"
     linecache.cache[file] = (len(code), None, [code], file)
-    names: dict[str, Any] = {**NUMBERS, **functions, "__builtins__": {}}
+    names: dict[str, Any] = {**NUMBERS, **functions, "__builtins__": {"len": len}}
     exec(compile(code, file, "exec"), names)  # Defines the function; does not run it.
-    model = Model(names.pop("formula"), shapes)
+    model = Model(names.pop(FORMULA), shapes)
     model.reading  # noqa: B018  A formula has no later definitions to wait for.
     model.doc = body
     return model

@@ -104,7 +104,11 @@ def _outputs(ledger: Ledger, values: tuple[Value, ...], several: bool, source: A
             or value in outputs
             or value.classes is not None
         ):
-            stems = ("L", "J", "loss") if set(value.shape) <= {sympy.S.One} and not several else ("y", "out", "result")
+            stems = (
+                ("L", "J", "loss")
+                if set(value.shape) <= {sympy.S.One} and not several
+                else ("y", "out", "result")
+            )
             names = (
                 f"{stem}{'_' * extra}{f'_{number}' if several else ''}"
                 for extra in range(99)
@@ -120,6 +124,10 @@ def _outputs(ledger: Ledger, values: tuple[Value, ...], several: bool, source: A
 def _finished(ledger: Ledger, outputs: tuple[Var, ...]) -> Program:
     """The program under its final names. Only a name that is assigned several times gets versions."""
     program = Program(tuple(ledger.inputs.values()), tuple(ledger.equations.values()), outputs)
+    needed = program.needed_by(outputs)  # An array that was only made to be filled has no equation.
+    program = replace(
+        program, equations=tuple(e for e in program.equations if e.target in needed or e.value.operands)
+    )
     readers = Counter([*outputs, *(var for read in program.reads.values() for var in read)])
     labels: dict[Var, tuple[str, Role]] = {
         var: (ledger.renamed.get(var, var.name), "value") for var in program.reads

@@ -20,13 +20,17 @@ class SignedLogarithm(NamedTuple):
 spelled("tr", "sg")(trace)
 spelled("inv", "sg np.linalg torch.linalg")(lambda a, /: matrices.inverse(tensor(a)))
 spelled("inverse", "torch Tensor")(lambda a, /: matrices.inverse(tensor(a)))
-spelled("det", "sg np.linalg torch.linalg torch Tensor")(lambda a, /: matrices.determinant(tensor(a), "value"))
+spelled("det", "sg np.linalg torch.linalg torch Tensor")(
+    lambda a, /: matrices.determinant(tensor(a), "value")
+)
 spelled("logdet", "sg torch Tensor")(lambda a, /: matrices.determinant(tensor(a), "log"))
 
 
 @spelled("slogdet", "sg np.linalg torch.linalg torch Tensor")
 def slogdet(a: Value, /) -> SignedLogarithm:
-    return SignedLogarithm(matrices.determinant(tensor(a), "sign"), matrices.determinant(tensor(a), "log_abs"))
+    return SignedLogarithm(
+        matrices.determinant(tensor(a), "sign"), matrices.determinant(tensor(a), "log_abs")
+    )
 
 
 def _solve(a: Node, b: Node, vectors: bool) -> Node:

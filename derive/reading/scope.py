@@ -68,7 +68,7 @@ class Ledger:
         """
         if isinstance(value, Var) and value.version > since:
             self.renamed[value] = name
-        if not isinstance(value, Node) or isinstance(value, Var | At | Edge):
+        if not isinstance(value, Node) or isinstance(value, Var | At | Edge) or name == "_":
             return value
         require(
             LEADING not in value.shape[1:], "the axes written ... must stay in front of the others; name them"

@@ -12,6 +12,9 @@ from typing import Any
 
 from showgrad.derive.errors import ModelError, Source
 
+FORMULA = "formula"
+"""The name of a formula's file, and of the one-line function that it holds."""
+
 
 class UndefinedName(ModelError):
     """The function uses a name that does not exist, or not yet."""
@@ -25,7 +28,10 @@ class Text:
     lines: tuple[str, ...]
 
     def at(self, tree: ast.expr | ast.stmt) -> Source:
-        return Source(self.name, tree.lineno, self.lines[tree.lineno - 1].strip())
+        line = self.lines[tree.lineno - 1].strip()
+        return Source(
+            self.name, tree.lineno, line.partition(": return ")[2] if self.name == FORMULA else line
+        )
 
 
 @lru_cache(maxsize=32)
@@ -92,7 +98,11 @@ def frozen(function: Callable[..., Any], helpers: Iterable[Callable[..., Any]]) 
         copy = types.FunctionType(
             each.__code__, dict(each.__globals__), each.__name__, each.__defaults__, cells
         )
-        copy.__kwdefaults__, copy.__doc__, copy.__module__ = each.__kwdefaults__, each.__doc__, each.__module__
+        copy.__kwdefaults__, copy.__doc__, copy.__module__ = (
+            each.__kwdefaults__,
+            each.__doc__,
+            each.__module__,
+        )
         copies.setdefault(id(each), copy)
     for each in originals:
         copy, outside = copies[id(each)], surroundings(each)

@@ -146,15 +146,16 @@ class Reader(Expressions):
                 for each, part in zip(targets, parts, strict=True):
                     self.assign(each.value if isinstance(each, ast.Starred) else each, part, since)
             case ast.Subscript(value=ast.Name(id=name), slice=key):
-                self._store(name, self.evaluate(key), value, target, since)
+                value = self._store(name, self.evaluate(key), value, target, since)
             case _:
                 raise ModelError("only names, and elements of named lists, can be assigned to")
         return value
 
-    def _store(self, name: str, key: Value, value: Value, target: ast.expr, since: int) -> None:
+    def _store(self, name: str, key: Value, value: Value, target: ast.expr, since: int) -> Value:
         frame = self.frames[-1]
         if self.loop is not None and isinstance(frame.names.get(name), Filling):
-            return self.loop.fill(name, key, value)
+            self.loop.fill(name, key, value)
+            return value
         items = frame.lookup(name)
         require(
             isinstance(items, Items),
@@ -167,6 +168,7 @@ class Reader(Expressions):
         index = integer(key)
         require(not has_runs(items) and -len(items) <= index < len(items), f"{name} has no element {index}")
         items[index] = self.ledger.named(f"{name}_{index % len(items)}", value, frame.text.at(target), since)
+        return items[index]
 
     def _augment(self, tree: ast.AugAssign) -> None:
         target = tree.target
