@@ -8,18 +8,22 @@ import numpy as np
 import sympy
 
 from showgrad.derive.derivation import Derivation
-from showgrad.derive.nodes import Node, Pointwise, walk
+from showgrad.derive.nodes import Pointwise, walk
 from showgrad.derive.program import Program
 from showgrad.derive.scalars import by_value
 from showgrad.derive.steps import Step
 from showgrad.numeric.eager import Array
-from showgrad.numeric.verification.comparison import Quantity, quantities
+from showgrad.numeric.oracle import Oracle
+from showgrad.numeric.verification.arithmetic import Floats
+from showgrad.numeric.verification.comparison import Quantity, finite, quantities
 from showgrad.numeric.verification.differences import DIGITS, PRECISE, Differences
 from showgrad.numeric.verification.interpreter import Interpreter
 from showgrad.numeric.verification.point import Point
 from showgrad.numeric.verification.verdict import Check, Mismatch
 
 PRINTED, EVALUATED = "equations as printed", "equations as evaluated"
+_FLOAT_DIGITS = 6
+"""The form to read is not written to be stable, and PyTorch has float32 constants in a few places."""
 
 
 def digits_of(program: Program) -> int:
@@ -35,20 +39,20 @@ def _finite(values: Array) -> list[Any]:
     return [abs(x) for x in np.ravel(values) if PRECISE.context.isfinite(x)]
 
 
-def unequal(
-    name: str, got: Array, expected: Array, digits: int, sample: int, remark: str = ""
-) -> Iterator[Mismatch]:
-    """The worst element, if two arrays of mpmath's numbers differ in the first `digits` digits."""
-    size = max(_finite(expected), default=0)
-    allowed = size / 10**digits + PRECISE.context.mpf(10) ** (-2 * digits)
-    worst, element = allowed, None
-    for index in np.ndindex(expected.shape):
-        a, b = got[index], expected[index]
-        if a != b and not (PRECISE.context.isnan(a) and PRECISE.context.isnan(b)) and not abs(a - b) <= worst:
-            worst, element = PRECISE.context.inf if PRECISE.context.isnan(a - b) else abs(a - b), index
-    if element is not None:
-        error = float(worst / size) if size else np.inf
-        yield Mismatch(name, element, float(got[element]), float(expected[element]), error, sample, remark)
+def unequal(name: str, got: Array, expected: Array, digits: int, floor: float = 0) -> list[Mismatch]:
+    """The worst element, if two arrays differ in the first `digits` digits, and by more than `floor`."""
+    with np.errstate(all="ignore"):
+        gap = np.abs(np.asarray(got - expected).astype(np.float64))
+        got, expected = (np.asarray(each).astype(np.float64) for each in (got, expected))
+        alike = (np.isinf(got) & (got == expected)) | (np.isnan(got) & np.isnan(expected))
+        gap = np.where(alike, 0, np.where(np.isnan(gap), np.inf, gap))
+        size = np.abs(finite(expected)).max()
+        element = tuple(map(int, np.unravel_index(gap.argmax(), gap.shape)))
+        if gap[element] <= size / 10.0**digits + max(floor, 10.0 ** (-2 * digits)):
+            return []
+        return [
+            Mismatch(name, element, float(got[element]), float(expected[element]), float(gap[element] / size))
+        ]
 
 
 class _Trial:
@@ -82,9 +86,9 @@ class _Trial:
         """What is wrong at this point. None if it lies on a kink, where there is no derivative to check."""
         values = zip(self.results.items(), self.differences.forward.outputs(), strict=False)
         found = [
-            mismatch
+            replace(mismatch, sample=self.sample)
             for (quantity, got), expected in values
-            for mismatch in unequal(quantity.name, got, expected.reshape(got.shape), self.digits, self.sample)
+            for mismatch in unequal(quantity.name, got, expected.reshape(got.shape), self.digits)
         ]
         rng = np.random.default_rng(self.sample)
         direction = {each: rng.standard_normal(got.shape) for each, got in self.results.items() if each.input}
@@ -128,32 +132,27 @@ def _assumed(point: Point) -> Point:
     return replace(point, inputs=inputs)
 
 
-def _broadcast(interpreter: Interpreter, node: Node, like: Array) -> Array:
-    values = interpreter.whole(node)
-    return np.broadcast_to(values, like.shape)
-
-
-def _other_forms(derivation: Derivation, point: Point, sample: int, digits: int) -> Iterator[Mismatch]:
+def _other_forms(
+    derivation: Derivation, run: Interpreter, digits: int, floor: float = 0
+) -> Iterator[Mismatch]:
     """The report also shows each step's terms, its terminal case and its simplified form."""
-    run = _assumed(point).interpret(derivation.printed, PRECISE)
     for step in derivation.steps:
-        name, value = step_name(step), run.whole(step.target)
+        value, forms = run.whole(step.target), {}
         if step.terms:
-            total = np.asarray(sum(_broadcast(run, term.value, value) for term in step.terms))
-            yield from unequal(name, total, value, digits, sample, "in the sum of its terms")
+            forms["the sum of its terms"] = sum(run.whole(term.value) for term in step.terms), value
         if step.simplified is not None:
-            shorter = _broadcast(run, step.simplified, value)
-            yield from unequal(name, shorter, value, digits, sample, "in its simplified form")
+            forms["its simplified form"] = run.whole(step.simplified), value
         if step.terminal is not None:
             t = run.steps(step.target)[-1 if step.terminal_last else 0]
-            there = run.at(step.target, t)
-            terminal = np.broadcast_to(run.at(step.terminal, t), there.shape)
-            yield from unequal(name, terminal, there, digits, sample, "in its terminal case")
+            forms["its terminal case"] = run.at(step.terminal, t), run.at(step.target, t)
+        for form, (got, expected) in forms.items():
+            found = unequal(step_name(step), np.broadcast_to(got, expected.shape), expected, digits, floor)
+            yield from (replace(each, remark=f"in {form}") for each in found)
 
 
 def as_printed(derivation: Derivation, point: Point) -> Point:
     """The printed equations take a scalar result to be the loss itself."""
-    return replace(point, seeds=[np.ones(())]) if derivation.scalar else point
+    return replace(point, seeds=[np.ones_like(point.seeds[0])]) if derivation.scalar else point
 
 
 def vouches(derivation: Derivation, point: Point, sample: int) -> bool:
@@ -166,7 +165,8 @@ def _printed_mismatches(derivation: Derivation, point: Point, sample: int) -> li
     trial = _Trial(derivation, derivation.printed, as_printed(derivation, point), sample)
     if not trial.defined or (found := trial.mismatches()) is None:
         return None
-    return [*found, *_other_forms(derivation, trial.point, sample, trial.digits)]
+    run = _assumed(trial.point).interpret(derivation.printed, PRECISE)
+    return [*found, *(replace(each, sample=sample) for each in _other_forms(derivation, run, trial.digits))]
 
 
 def _check(subject: str, program: Program, outcomes: list[list[Mismatch] | None]) -> Check:
@@ -186,3 +186,23 @@ def precise_checks(derivation: Derivation, points: Mapping[int, Point]) -> list[
     printed = [_printed_mismatches(derivation, point, sample) for sample, point in points.items()]
     evaluated = [_Trial(derivation, derivation.program, point, n).mismatches() for n, point in points.items()]
     return [_check(PRINTED, derivation.printed, printed), _check(EVALUATED, derivation.program, evaluated)]
+
+
+def printed_in_floats(derivation: Derivation, oracle: Oracle, point: Point, sample: int) -> Check:
+    """Where mpmath is out of reach, the printed equations are run in float64 and compared with PyTorch."""
+    point = as_printed(derivation, point)
+    run = point.interpret(derivation.printed, Floats())
+    results = point.results(run)
+    if not all(np.isfinite(each).all() for each in results):
+        return Check("pytorch", PRINTED, "not run", "the sample lay where there is no derivative")
+    values, gradients = oracle(point.inputs, point.seeds, derivation.wrt)
+    expected = [*values, *gradients.values()]
+    floor = 1e-12 * max(
+        np.abs(each).max() for each in expected[len(values) :] or values
+    )  # For what cancels to zero.
+    found = list(_other_forms(derivation, run, _FLOAT_DIGITS, floor))
+    for quantity, got, wanted in zip(quantities(point.model, derivation.wrt), results, expected, strict=True):
+        found += unequal(quantity.name, got, wanted, _FLOAT_DIGITS, floor)
+    if mismatches := tuple(replace(each, sample=sample) for each in found):
+        return Check("pytorch", PRINTED, "failed", f"{found[0].quantity} is wrong", mismatches=mismatches)
+    return Check("pytorch", PRINTED, "passed", f"agree to {_FLOAT_DIGITS} digits in float64")

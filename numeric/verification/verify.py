@@ -176,6 +176,12 @@ def _of_kernels(
     for number, case in enumerate(survey.cases()):
         if number == 0:
             faithless = survey.oracle.departure(case.point.inputs)
+            if not survey.fits_mpmath:
+                checks.append(
+                    precise.printed_in_floats(
+                        survey.derivation, survey.oracle, case.point, case.sample.number
+                    )
+                )
         for trial in trials.values():
             trial.run(case, survey)
     if faithless:  # The reference is not the user's function, so nothing follows from a comparison with it.

@@ -45,6 +45,17 @@ def test_the_other_printed_forms_are_checked(name, part, remark):
     assert statuses(name, part, remark) == ["passed", "failed", "passed", "passed"]
 
 
+def test_a_model_too_large_for_both_has_its_printed_equations_run_in_floats():
+    derivation = sg.differentiate(sg.formula("tanh(x @ W)", x="N 500", W="500 400"))
+    *others, last = derivation.steps
+    wrong = replace(last, value=build.multiply(sympy.Rational(10001, 10000), last.value), terms=())
+    derivation.steps = (*others, wrong)
+    verdict = sg.verify(derivation, backend="numpy", dtype="float64", sizes={"N": 2})
+    assert [(each.evidence, each.subject) for each in verdict.checks if each.status == "failed"] == [
+        ("pytorch", "equations as printed")
+    ]
+
+
 def test_a_proof_on_branches_says_so():
     finding = sg.verify(sg.catalog["relu"], backend="numpy").checks[0].finding
     assert "on the branches that one sample takes" in finding

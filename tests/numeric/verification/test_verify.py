@@ -100,7 +100,8 @@ def test_a_reference_that_is_never_finite_is_inconclusive():
 
 def test_a_missing_device_is_inconclusive():
     verdict = sg.verify(sg.catalog["tanh"], device=f"cuda:{torch.cuda.device_count()}")
-    assert (verdict.status, verdict.backends) == ("inconclusive", ("torch",))
+    assert verdict.status == "inconclusive"
+    assert "no such device" in str(verdict)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
