@@ -70,6 +70,13 @@ def binary(name: str, in_torch: str = "") -> Callable[[Array, Array], Array]:
     return named(function, name, f"As numpy.{name}(a, b).")
 
 
+def of_matrices(name: str) -> Callable[..., Array]:
+    def function(a: Array, *arguments: Any, **options: Any) -> Array:
+        return getattr((torch_for(a) or np).linalg, name)(real(a), *arguments, **options)
+
+    return named(function, name, f"As numpy.linalg.{name}, over the last two axes.")
+
+
 def reduced(operator: Callable[..., Array], x: Array, axis: Axes, keepdims: bool, **options: Any) -> Array:
     """A reduction of torch's over NumPy's `axis`, where an empty tuple means no axis and None means all."""
     axes = tuple(range(x.ndim)) if axis is None else axis

@@ -292,6 +292,11 @@ def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return diagonal(x, offset, axis1, axis2).sum(-1)
 
 
+def tr(x: Array) -> Array:
+    """The same as `trace`."""
+    return trace(x)
+
+
 def tril(x: Array, k: int = 0) -> Array:
     return (eager.torch_for(x) or np).tril(x, k)
 
@@ -360,6 +365,30 @@ def einsum(subscripts: str, *operands: Array) -> Array:
     if torch := eager.torch_for(*operands):
         return torch.einsum(subscripts, *eager.tensors(torch, *operands))
     return np.einsum(subscripts, *operands)
+
+
+inv = eager.of_matrices("inv")
+det = eager.of_matrices("det")
+slogdet = eager.of_matrices("slogdet")
+matrix_power = eager.of_matrices("matrix_power")
+
+
+def logdet(a: Array) -> Array:
+    """log det, without overflow. It is NaN where the determinant is negative."""
+    if torch := eager.torch_for(a):
+        return torch.logdet(eager.real(a))
+    signs, logarithms = np.linalg.slogdet(a)
+    return np.where(signs < 0, np.nan, logarithms)[()]
+
+
+def solve(a: Array, b: Array) -> Array:
+    """The x of `a @ x = b`. `b` is one vector, or matrices."""
+    if np.ndim(b) == 1:
+        return solve(a, expand_dims(b, 1))[..., 0]
+    more = tuple(range(np.ndim(a) - np.ndim(b)))  # With one axis fewer, b could pass for several vectors.
+    if torch := eager.torch_for(a, b):
+        return torch.linalg.solve(*map(eager.real, eager.tensors(torch, a, expand_dims(b, more))))
+    return np.linalg.solve(a, expand_dims(b, more))
 
 
 FUNCTIONS: Mapping[str, Callable[..., Any]] = MappingProxyType(

@@ -6,9 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
+
 from showgrad.derive.derivation import Derivation
 from showgrad.numeric.arguments import Arrays, Case
 from showgrad.numeric.backends.module import Module
+from showgrad.numeric.singular import refusing
 
 NUMPY_ARRAYS = Arrays()
 
@@ -44,6 +47,8 @@ def executed(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
 
 class NumPyBackend:
     module = Module
+    singular: type[Exception] = np.linalg.LinAlgError
+    """What the module's `solve` raises for a singular matrix."""
 
     def __init__(self, derivation: Derivation) -> None:
         self.derivation = derivation
@@ -54,7 +59,10 @@ class NumPyBackend:
 
     @cached_property
     def _functions(self) -> dict[str, Any]:
-        return executed(self.source, {})
+        functions = executed(self.source, {})
+        if "solve" in functions:
+            functions["solve"] = refusing(functions["solve"], self.singular, self.derivation.model)
+        return functions
 
     def library_for(self, inputs: Values) -> Arrays:
         return NUMPY_ARRAYS

@@ -107,3 +107,41 @@ def scatter(
     out = np.zeros(shape, x.dtype)
     np.add.at(out, places(index, batch), x)
     return out
+
+
+def balanced(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`a` with rows and then columns scaled to about 1, and the powers of two that they were divided by."""
+    rows = np.frexp(np.abs(a).max(-1, keepdims=True))[1]
+    a = np.ldexp(a, -rows, dtype=np.float64)
+    columns = np.frexp(np.abs(a).max(-2, keepdims=True))[1]
+    return np.ldexp(a, -columns), rows, columns.swapaxes(-1, -2)
+
+
+def determinant(a: np.ndarray, kind: str) -> np.ndarray:
+    """The determinant's `value`, `sign` or `log_abs`."""
+    scaled, rows, columns = balanced(a)
+    sign, log = np.linalg.slogdet(scaled)
+    exponent = (rows + columns).sum((-2, -1))
+    whole = np.nan_to_num(log / np.log(2), neginf=0).astype(np.int32)
+    value = np.ldexp(sign * np.exp(log - whole * np.log(2)), (whole + exponent).astype(np.int32))
+    found = {"value": value, "sign": sign, "log_abs": log + exponent * np.log(2)}[kind]
+    return np.where(np.isfinite(a).all((-2, -1)), found, np.nan).astype(a.dtype)
+
+
+def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The x of `a @ x = b`. A matrix is singular if rounding its entries could make its determinant zero."""
+    n, eps = a.shape[-1], np.finfo(a.dtype).eps
+    if a.ndim == 2 and b.ndim > 2:  # One factorisation serves all.
+        sides = np.moveaxis(b, -2, 0)
+        return np.moveaxis(solve(a, sides.reshape(n, -1)).reshape(sides.shape), 0, -2)
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    scaled, rows, columns = balanced(a if finite.all() else np.where(finite, a, np.eye(n)))
+    sides = np.ldexp(b, -rows, dtype=np.float64)
+    # What the inverse does to four more columns shows its size. Only a large one is formed and judged.
+    probes = np.broadcast_to(np.cos(np.arange(4 * n).reshape(n, 4) ** 2), (*sides.shape[:-1], 4))
+    x = np.linalg.solve(scaled, np.concatenate([sides, probes], -1))
+    if not 30 * n * eps * np.linalg.norm(x[..., -4:], axis=(-2, -1)).max() < 1:
+        sensitivity = np.abs(scaled * np.linalg.inv(scaled).swapaxes(-1, -2)).sum((-2, -1))
+        if not eps * sensitivity.max() < 1:
+            raise np.linalg.LinAlgError(f"Singular matrix, to {a.dtype} precision")
+    return np.where(finite, np.ldexp(x[..., :-4], -columns), np.nan).astype(a.dtype)

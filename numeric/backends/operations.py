@@ -222,6 +222,15 @@ class Operations:
             self._lookup("scatter", value, value.node.batch + 1, *operands, shape), ["axis=0"], False
         )
 
+    def _solve(self, value: Value) -> Code:
+        matrix, sides = value.operands
+        missing = (len(sides.shape) - len(matrix.shape)) * self.time(matrix)
+        text = f"{wrapped(self.operand(matrix))}[:{', None' * missing}]" if missing else self.operand(matrix)
+        return Code(f"solve({text}, {self.operand(sides)})")
+
+    def _determinant(self, value: Value) -> Code:
+        return Code(f'determinant({self.operand(value.operands[0])}, "{value.node.kind}")')
+
     def _at(self, value: Value) -> str:
         text = self.operand(value.operands[0])
         return text if self.whole else Code(f"{wrapped(text)}[t]")

@@ -66,3 +66,44 @@ def scatter(
         x = torch.where((index == skip).reshape(index.shape + (1,) * (x.ndim - index.ndim)), 0, x)
         index = torch.where(index == skip, 0, index)
     return x.new_zeros(shape).index_put_(places(index, batch), x, accumulate=True)
+
+
+def power_below(x: torch.Tensor) -> torch.Tensor:
+    """The largest power of two that is at most x; 1 where x is zero."""
+    return torch.where(x == 0, 1, x / (2 * torch.frexp(x).mantissa))
+
+
+def balanced(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """`a` with rows and then columns scaled to about 1, and the powers of two that they were divided by."""
+    rows = power_below(a.abs().amax(-1, keepdim=True))
+    a = a / rows
+    columns = power_below(a.abs().amax(-2, keepdim=True))
+    return a / columns, rows, columns.mT
+
+
+def determinant(a: torch.Tensor, kind: str) -> torch.Tensor:
+    """The determinant's `value`, `sign` or `log_abs`. Exponents are added apart, so nothing overflows."""
+    scaled, rows, columns = balanced(a)
+    lu, pivots, _ = torch.linalg.lu_factor_ex(scaled)
+    factors = torch.cat([lu.diagonal(0, -2, -1), rows[..., 0], columns[..., 0]], -1).double()
+    swaps = (pivots != torch.arange(1, a.shape[-1] + 1, device=a.device)).sum(-1)
+    signs = factors.sign().prod(-1) * (1 - 2 * (swaps % 2))
+    mantissas, exponents = torch.frexp(factors.abs())
+    log = (2 * mantissas).log().sum(-1) + (exponents - 1).sum(-1).double() * 0.6931471805599453
+    found = {"value": signs * log.exp(), "sign": signs, "log_abs": log}[kind]
+    return torch.where(rows.isfinite().flatten(-2).all(-1), found, torch.nan).to(a.dtype)
+
+
+def solve(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """The x of `a @ x = b`. A matrix is singular if rounding its entries could make its determinant zero."""
+    n, eps, like = a.shape[-1], torch.finfo(a.dtype).eps, {"dtype": a.dtype, "device": a.device}
+    scaled, rows, columns = balanced(a)
+    finite = rows.isfinite().all(-2, keepdim=True)
+    lu, pivots, _ = torch.linalg.lu_factor_ex(torch.where(finite, scaled, torch.eye(n, **like)))
+    # What the inverse does to four columns shows its size. Only a large one is formed and judged.
+    probes = torch.cos(torch.arange(4 * n, **like).reshape(n, 4) ** 2)
+    if not 30 * n * eps * torch.linalg.matrix_norm(torch.linalg.lu_solve(lu, pivots, probes)).max() < 1:
+        inverse = torch.linalg.lu_solve(lu, pivots, torch.eye(n, **like))
+        if not eps * torch.where(finite, scaled * inverse.mT, 0).abs().sum((-2, -1)).max() < 1:
+            raise torch.linalg.LinAlgError(f"Singular matrix, to {a.dtype} precision")
+    return torch.where(finite, torch.linalg.lu_solve(lu, pivots, b / rows) / columns, torch.nan)

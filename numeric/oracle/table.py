@@ -207,10 +207,8 @@ TABLE: dict[str, Function] = {
     "tensordot": lambda a, b, axes=2: torch.tensordot(
         a, b, axes if isinstance(axes, int) else [*map(_listed, axes)]
     ),
-    **{
-        name: getattr(torch.linalg, name)
-        for name in ("inv", "det", "slogdet", "solve", "cholesky", "matrix_power")
-    },
+    **{name: sg.FUNCTIONS[name] for name in ("inv", "det", "slogdet", "solve", "matrix_power")},
+    "cholesky": torch.linalg.cholesky,
 }
 """By each function's `__name__`."""
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from showgrad.derive.derivation import Derivation
-from showgrad.numeric.plan import loops, packing
+from showgrad.numeric.plan import lookups, loops, matrices, packing
 from showgrad.numeric.plan.graph import Graph
 from showgrad.numeric.plan.values import Loop, Value, ancestors, members, readers_of
 
@@ -41,6 +41,8 @@ def plan(derivation: Derivation, gradients: bool) -> Plan:
     program = derivation.program
     inputs, outputs = len(derivation.model.specs), len(derivation.seeds)
     graph = Graph(program, program.outputs if gradients else program.outputs[:outputs])
+    lookups.pick_first(graph.results)
+    matrices.share_matrices(graph.results)
     packing.pack(graph.results, graph.inputs)
     loops.hoist(graph.results)
     forward = {*ancestors(graph.results[:outputs]), *graph.inputs[:inputs]}

@@ -17,6 +17,7 @@ from showgrad.derive.nodes import Node, Var
 from showgrad.derive.program import Equation, Program
 from showgrad.derive.sizes import Expr
 from showgrad.numeric.eager import Array
+from showgrad.numeric.verification import matrices
 from showgrad.numeric.verification.arithmetic import Arithmetic
 
 Step: TypeAlias = int | None
@@ -131,6 +132,12 @@ class Interpreter:
                 return np.flip(
                     np.cumsum(np.flip(numbers.rounded(x, shape[node.axis]), axes), node.axis), axes
                 )
+            case nodes.Solve():
+                return matrices.solve(numbers, *operands)
+            case nodes.Inverse():
+                return matrices.solve(numbers, x, numbers.array(np.broadcast_to(np.eye(shape[-1]), shape)))
+            case nodes.Determinant():
+                return matrices.determinant(numbers, x, node.kind)
             case nodes.Iota():
                 return np.arange(shape[0])
             case nodes.Transpose():

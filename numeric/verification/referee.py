@@ -21,7 +21,7 @@ import numpy as np
 from showgrad.derive.derivation import Derivation
 from showgrad.numeric.eager import Array
 from showgrad.numeric.oracle import Oracle
-from showgrad.numeric.verification import branches
+from showgrad.numeric.verification import branches, conditioning
 from showgrad.numeric.verification.arithmetic import Floats, Noisy
 from showgrad.numeric.verification.comparison import Quantity, difference, finite, quantities
 from showgrad.numeric.verification.differences import PRECISE, Differences, affordable
@@ -92,6 +92,8 @@ class Referee:
         Where PyTorch's value is finite and its gradient is not, as for `where(x > 0, sqrt(x), 0)`, finite
         differences at this very point can vouch for the derivation.
         """
+        if not conditioning.invertible(self.point):
+            return False
         if self._is_finite():
             return True
         if not (self.trusted and self._is_finite(gradients=False) and self.affordable):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from showgrad.derive.model import Model
 from showgrad.derive.nodes import Node, Var, walk
 from showgrad.derive.signature import Binding
 from showgrad.numeric.eager import Array
+from showgrad.numeric.verification import conditioning
 from showgrad.numeric.verification.sizing import binding_of, checked_sizes, fitted
 
 Inputs: TypeAlias = dict[str, Array]
@@ -24,6 +26,7 @@ STYLES: Mapping[str, Callable[[np.random.Generator, tuple[int, ...]], Array]] = 
     "small": lambda rng, shape: rng.uniform(-0.3, 0.3, shape),
     "large": lambda rng, shape: rng.uniform(2, 5, shape),
     "negative": lambda rng, shape: rng.uniform(-0.95, -0.05, shape),
+    "near identity": conditioning.near_identity,
     "ties": lambda rng, shape: rng.choice([-1, 0, 0, 0.5, 1, 2], shape),
 }
 """Ways to draw real numbers. `ties` lands on kinks; the others but `normal` suit functions with a domain."""
@@ -119,6 +122,11 @@ class Sampler:
 
         The range is narrowed for as few inputs as can be, and remembered.
         """
+        if conditioning.inverted(self.model):
+            recipes = islice(self._matrix_recipes(scale, rng), 2 * tries)
+            draws = (self.draw(binding, recipe, rng) for recipe in recipes)
+            if found := next(filter(usable, conditioning.best_first(self.model, binding, draws)), None):
+                return found
         for _, recipe in zip(range(tries), self._recipes(scale, rng), strict=False):
             if not usable(inputs := self.draw(binding, recipe, rng)):
                 continue
@@ -131,6 +139,26 @@ class Sampler:
                 return other if usable(other := self.draw(binding, recipe, rng)) else inputs
             return inputs
         return None
+
+    def of_full_rank(self, values: dict[str, int], fixed: Mapping[str, int]) -> dict[str, int]:
+        """Sizes near these, at which the matrices that the model inverts need not be singular."""
+        rng, recipes = np.random.default_rng(0), [self.uniform(each) for each in ("near identity", "normal")]
+        return conditioning.of_full_rank(
+            self.model, values, fixed, lambda binding: (self.draw(binding, each, rng) for each in recipes)
+        )
+
+    def _matrix_recipes(self, scale: float, rng: np.random.Generator) -> Iterator[Recipe]:
+        """Ways to draw for a model that inverts matrices: A suits X near I, and I − A suits a small X."""
+        yield from [self.uniform("normal", scale)] * 3
+        yield from (
+            self.uniform(style, size) for size in (scale, 1.0) for style in ("near identity", "small")
+        )
+        specs, near = self.model.specs, ("near identity", 1.0)
+        for other in _DOMAINS[:3]:
+            yield {name: near if len(spec.shape) > 1 else other for name, spec in specs.items()}
+        ways = [near] * 4 + [("small", 1.0), ("normal", 1.0), ("unit", 1.0), ("large", 1.0)]
+        while True:
+            yield {name: ways[rng.integers(len(ways))] for name in specs}
 
     def _recipes(self, scale: float, rng: np.random.Generator) -> Iterator[Recipe]:
         yield self.uniform("normal", scale)

@@ -11,7 +11,7 @@ import sympy
 from showgrad.derive import lowering, sizes
 from showgrad.derive.errors import InputError
 from showgrad.derive.model import Model
-from showgrad.derive.nodes import Contract, Node, walk
+from showgrad.derive.nodes import Contract, Determinant, Node, Solve, walk
 from showgrad.derive.signature import Binding, Requirement, nearest
 from showgrad.derive.sizes import LEADING, Size
 
@@ -123,6 +123,8 @@ def cost(model: Model, values: Mapping[str, int]) -> tuple[int, int]:
                     if label not in node.out
                 )
                 products.append(sympy.Mul(_elements(node), *summed))
+            elif isinstance(node, Solve | Determinant):
+                products.append(_elements(node.value) * node.value.shape[-1])
         _costs[model] = sympy.Add(*map(_elements, everything)), sympy.Add(*products)
     elements, multiplications = sizes.concrete(_costs[model], values)
     return elements, multiplications

@@ -119,7 +119,9 @@ class Survey:
         return next((self._kept(each) for each in tried if each.point.inputs is inputs), None)
 
     def _binding(self, wanted: Mapping[str, int], axes: int, fixed: bool = True) -> Binding:
-        return sizing.binding_of(sizing.fitted(self.model, wanted, self.fixed if fixed else {}), axes)
+        held = self.fixed if fixed else {}
+        found = self.sampler.of_full_rank(sizing.fitted(self.model, wanted, held), held)
+        return sizing.binding_of(found, axes)
 
     def small(self, wanted: Mapping[str, int]) -> Case | None:
         """A case for mpmath or SymPy, which choose their own sizes."""

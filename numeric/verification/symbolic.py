@@ -12,11 +12,12 @@ import sympy
 
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.nodes import Var
-from showgrad.derive.sizes import ONE, ZERO, Expr
+from showgrad.derive.sizes import ONE, ZERO, Expr, evaluate
 from showgrad.derive.steps import Step
 from showgrad.numeric.eager import Array
 from showgrad.numeric.verification.arithmetic import Symbols, attached
 from showgrad.numeric.verification.branches import branches, selections
+from showgrad.numeric.verification.conditioning import inverted
 from showgrad.numeric.verification.differences import PRECISE
 from showgrad.numeric.verification.interpreter import Interpreter
 from showgrad.numeric.verification.point import Point
@@ -27,6 +28,8 @@ from showgrad.numeric.verification.verdict import Check, Mismatch, Sample
 
 _BUDGET = 6000
 """The most operations in a forward pass that is written out in scalars."""
+_LARGEST_MATRIX = 3
+"""The most rows of a matrix whose inverse is written out in scalars."""
 _ROUNDS = 4
 """How many layers of definitions are substituted in search of zero."""
 _LARGEST = 4000
@@ -54,7 +57,7 @@ class _Expansion:
         exact = point.interpret(program, PRECISE)
         self.symbols = {var: self._symbols(var, exact.whole(var)) for var in named}
         if derivation.scalar:
-            self.symbols[derivation.seeds[0]] = np.array(ONE)
+            self.symbols[derivation.seeds[0]] = np.full((1,) * derivation.seeds[0].ndim, ONE)
         self.run = Interpreter(program, self.symbols, point.binding.sizes, self.numbers)
         self.linear = {
             each for var in self.gradient.values() for each in self.symbols[var].flat if each.is_Symbol
@@ -136,6 +139,8 @@ def symbolic_check(derivation: Derivation, points: Iterable[tuple[Point, Sample]
     check = Check("symbolic", PRINTED, "not run", "even the smallest sizes are too large")
     for point, sample in points:
         if sum(cost(point.model, point.binding.sizes)) > _BUDGET:
+            break
+        if any(evaluate(a.shape[-1], point.binding.sizes) > _LARGEST_MATRIX for a in inverted(point.model)):
             break
         expansion = _Expansion(derivation, as_printed(derivation, point))
         check = _check(derivation, expansion, sample)

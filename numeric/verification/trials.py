@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +13,9 @@ from showgrad.numeric.eager import Array
 from showgrad.numeric.kernel import TENSOR_BACKENDS, Kernel
 from showgrad.numeric.oracle import Oracle
 from showgrad.numeric.oracle.running import full_precision
+from showgrad.numeric.singular import SingularError
 from showgrad.numeric.verification.comparison import Quantity
+from showgrad.numeric.verification.conditioning import invertible
 from showgrad.numeric.verification.sampling import laid_out
 from showgrad.numeric.verification.survey import Case, Survey
 from showgrad.numeric.verification.verdict import Check, Mismatch
@@ -71,11 +74,12 @@ class Trial:
         value, pullback = kernel.vjp(**inputs)
         yield "vjp", value, pullback(dy)
         yield "a plain call", kernel(**inputs), None
-        kernel.vjp(**{name: x if name in _indices(case) else x * 0 for name, x in inputs.items()})
+        with suppress(SingularError):
+            kernel.vjp(**{name: x if name in _indices(case) else x * 0 for name, x in inputs.items()})
         yield "a pullback's second call", value, pullback(dy)
         if kernel.derivation.scalar:
             value, gradients = kernel.value_and_grad(**inputs)
-            yield "value_and_grad", value, {name: each * dy for name, each in gradients.items()}
+            yield "value_and_grad", value, {name: each * dy.reshape(()) for name, each in gradients.items()}
         before, after = (*point.inputs.values(), *point.seeds), (*inputs.values(), *seeds)
         if not all(np.array_equal(old, _array(new)) for old, new in zip(before, after, strict=True)):
             raise _Broken("it wrote to an input")
@@ -104,7 +108,7 @@ class Trial:
         """Add one sample's evidence. After a failure there is no need for more."""
         case = survey.rounded(case, self.dtype, self.oracle)
         referee = case.referee
-        if self.mismatches or self.breakage or not referee.usable:
+        if self.mismatches or self.breakage or not referee.usable or not invertible(case.point, self.dtype):
             return
         try:
             with np.errstate(all="ignore"), full_precision(self.device):

@@ -1,15 +1,16 @@
 """The compiled back end: fused groups as machine code, run by Numba's loops over time, rows and threads."""
 
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from showgrad.derive.derivation import Derivation
+from showgrad.derive.model import Model
 from showgrad.numeric.arguments import Arrays, Case, Slot
 from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backward, Values
-from showgrad.numeric.backends.compiled import native, storage
+from showgrad.numeric.backends.compiled import factoring, native, storage
 from showgrad.numeric.backends.compiled.assembly import assemble
 from showgrad.numeric.backends.compiled.bytecode import ALIGNMENT
 from showgrad.numeric.backends.compiled.layout import Layout, Tuning
@@ -17,6 +18,7 @@ from showgrad.numeric.backends.compiled.listing import listing
 from showgrad.numeric.backends.compiled.lowering import Mode, lower
 from showgrad.numeric.backends.compiled.schedule import Scheduler
 from showgrad.numeric.plan.plan import plan
+from showgrad.numeric.singular import singular
 from showgrad.numeric.threads import get_threads
 
 _KEPT_SCRATCH = 64 << 20
@@ -58,6 +60,21 @@ class Routine:
         return results
 
 
+class SolvingRoutine(Routine):
+    """A routine that may meet a singular matrix."""
+
+    def __init__(self, model: Model, layout: Layout, phase: int, results: list[Slot]) -> None:
+        super().__init__(layout, phase, results)
+        self.model, self.dtype = model, layout.dtype
+
+    def run(self, saved: np.ndarray, arrays: Values) -> list[np.ndarray]:
+        status = np.zeros(1, np.int64)
+        results = super().run(saved, (status, *arrays))
+        if status[0]:
+            raise singular(self.model, self.dtype)
+        return results
+
+
 class CompiledBackend:
     tuning = Tuning()
 
@@ -88,7 +105,9 @@ class CompiledBackend:
                 "split": [case.outputs, case.gradients],
                 "fused": [case.outputs + case.gradients],
             }
-            routines = [Routine(layout, phase, results) for phase, results in enumerate(phases[mode])]
+            solves = factoring.STATUS in layout.slots[0]
+            kind = partial(SolvingRoutine, self.derivation.model) if solves else Routine
+            routines = [kind(layout, phase, results) for phase, results in enumerate(phases[mode])]
             is_small = threads > 1 and all(each.program.parts == 1 for each in routines)
             case.prepared[mode if is_small else (mode, threads)] = routines
         return routines

@@ -10,7 +10,8 @@ from showgrad.derive import nodes
 from showgrad.derive.nodes import Contract, Cumsum, Gather, Join, Pointwise, Reduce, Scatter, Shift
 from showgrad.derive.sizes import shape_text
 from showgrad.numeric.backends.base import executed
-from showgrad.numeric.backends.compiled.lowering import Copy
+from showgrad.numeric.backends.compiled import factoring
+from showgrad.numeric.backends.compiled.lowering import Copy, is_given
 from showgrad.numeric.backends.compiled.spaces import Labels, Space
 from showgrad.numeric.backends.module import fitted, listed
 from showgrad.numeric.backends.printing import Code, Names, ScalarPrinter
@@ -107,7 +108,8 @@ def described(value: Value) -> str:
 
 def _loops(value: Value, spaces: Mapping[Value, Space]) -> object:
     """What the members of a group have in common."""
-    return value if value.is_a(Contract, Join, Shift, Cumsum) else (value.span, spaces[value].shape)
+    alone = value.is_a(Contract, Join, Shift, Cumsum, *factoring.KINDS)
+    return value if alone else (value.span, spaces[value].shape)
 
 
 def fuse(
@@ -143,7 +145,7 @@ def fuse(
             alike[levels[value], _loops(value, spaces)].append(value)
     tasks: list[Group | Value] = []
     for members in alike.values():
-        if members[0].is_a(Contract, Shift):
+        if members[0].is_a(Contract, Shift, *factoring.KINDS):
             tasks += members
             continue
         for connected in _connected(members):
@@ -162,7 +164,7 @@ def _connected(members: list[Value]) -> list[list[Value]]:
     links: dict[Value, list[Value]] = defaultdict(list)
     for member in members:
         for operand in member.operands:
-            if operand.shape or not operand.is_a(nodes.Var):
+            if operand.shape or not is_given(operand):
                 links[member].append(operand)
                 links[operand].append(member)
     sets, seen = [], set[Value]()

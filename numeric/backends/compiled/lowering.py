@@ -1,6 +1,6 @@
 """Preparing a plan for compiling: what is recomputed, what is copied, and where each value is written."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Literal
@@ -8,6 +8,7 @@ from typing import Literal
 from showgrad.derive import indexing, nodes, sizes
 from showgrad.derive.nodes import Join, Pointwise, Reduce, Reshape, Shift, Var
 from showgrad.derive.sizes import ONE, ZERO, Size
+from showgrad.numeric.backends.compiled import factoring
 from showgrad.numeric.backends.printing import SIZE_FUNCTIONS
 from showgrad.numeric.plan import expressions
 from showgrad.numeric.plan.loops import ordered
@@ -50,7 +51,8 @@ def is_sum(value: Value) -> bool:
 class Lowered:
     """`results` are written straight to the caller's arrays, and `parts` into their join, from that position.
 
-    Each of the `states` is read by one `Shift`, and has room for its boundary beside its steps.
+    Each of the `states` is read by one `Shift`, and has room for its boundary beside its steps. A reshape
+    needs the `contiguous` in row-major order. `taps` gives the axes of a copy that run within windows.
     """
 
     plan: Plan
@@ -60,6 +62,7 @@ class Lowered:
     parts: dict[Value, tuple[Value, Size]] = field(default_factory=dict)
     states: dict[Value, Value] = field(default_factory=dict)
     contiguous: set[Value] = field(default_factory=set)
+    taps: dict[Value, tuple[int, ...]] = field(default_factory=dict)
 
     def holder(self, value: Value) -> Value:
         """The value whose memory holds this one."""
@@ -72,12 +75,17 @@ def _copy(value: Value, backward: bool, steps: Size | None = None) -> Value:
     return Value(Copy(value.shape, steps or value.steps, ()), [value], name=value.name, backward=backward)
 
 
-def _rebased(value: Value, change: Callable[[Value], Value]) -> Value:
-    """The same view of another base."""
-    if not value.is_view:
-        return change(value)
-    operand = _rebased(value.operands[0], change)
-    return value if operand is value.operands[0] else value.clone(operands=[operand])
+def _rebase(users: Iterable[Value], bases: dict[Value, Value]) -> None:
+    """Make values of the backward pass read other bases, through the same views."""
+    changed = dict(bases)
+
+    def rebased(value: Value) -> Value:
+        if value.is_view and value not in changed and value.base in bases:
+            changed[value] = value.clone(operands=[rebased(value.operands[0])], backward=True)
+        return changed.get(value, value)
+
+    for user in users:
+        user.operands = list(map(rebased, user.operands))
 
 
 def _merges(view: Value) -> bool:
@@ -93,6 +101,7 @@ class _Lowering:
         self.plan, self.mode = plan, mode
         self.lowered = Lowered(plan, mode)
         self.taken: set[Value] = set()
+        self.counts: dict[Size, Value] = {}
         self.shifted = {value.operands[0] for value in plan.values if value.is_a(Shift)}
         self.roots = plan.results
         for place in range(len(plan.outputs), len(self.roots)):
@@ -100,6 +109,7 @@ class _Lowering:
                 self.roots[place] = _copy(self.roots[place], backward=True)
 
     def run(self) -> Lowered:
+        self.lowered.contiguous |= factoring.factor_once(self.roots)
         self._recompute()
         for value in ancestors(self.roots):
             self._complete(value)
@@ -113,7 +123,7 @@ class _Lowering:
         return self.lowered
 
     def _recompute(self) -> None:
-        """The backward pass recomputes cheap functions of what it reads anyway, instead of reading them too."""
+        """The backward pass recomputes cheap functions of what it reads anyway, and so reads less."""
         backward = [value for value in ancestors(self.roots) if value.backward and not value.is_view]
         read = {operand.base for value in backward for operand in value.operands}
         costs: dict[Value, int] = {}
@@ -129,6 +139,7 @@ class _Lowering:
 
         for value in self.plan.values:
             wanted = value.is_a(Pointwise) and not value.backward and value not in self.shifted
+            wanted = wanted and value.shape[-1:] != (ONE,)
             if (
                 wanted
                 and (self.mode == "split" or value.steps)
@@ -140,8 +151,7 @@ class _Lowering:
                 if cost <= _MOST_RECOMPUTED:
                     costs[value] = cost
         clones = {value: value.clone(backward=True) for value in costs}
-        for value in (*backward, *clones.values()):
-            value.operands = [_rebased(each, lambda base: clones.get(base, base)) for each in value.operands]
+        _rebase([*backward, *clones.values()], clones)
 
     def _spares_two(self, value: Value, read: set[Value]) -> bool:
         """Whether keeping this value spares keeping two others, which are functions of it alone."""
@@ -160,9 +170,8 @@ class _Lowering:
             for atom in expressions.leaves(node.expr, [*value.terms, *(a for a in atoms if a.is_integer)]):
                 if atom not in value.terms:
                     value.terms.append(atom)
-                    value.operands.append(
-                        Value(Count((), None, (), atom), name=str(atom) if atom.is_Symbol else "size")
-                    )
+                    count = Value(Count((), None, (), atom), name=str(atom) if atom.is_Symbol else "size")
+                    value.operands.append(self.counts.setdefault(atom, count))
         elif value.is_a(Reduce) and node.op in ("argmax", "argmin"):
             (axis,), (operand,) = node.axes, value.operands
             best = replace(
@@ -174,9 +183,16 @@ class _Lowering:
             source = value.operands[0]
             while source.is_a(Reshape, nodes.At, nodes.Stack, nodes.Edge, Shift):
                 source = source.operands[0]
-            if source.is_view:
-                source = value.operands[0] = _copy(value.operands[0], value.backward)
-            self.lowered.contiguous.add(source)
+            if not source.is_view:
+                self.lowered.contiguous.add(source)
+                return
+            source = value.operands[0]
+            copy = value.operands[0] = _copy(source, value.backward)
+            kept = len(value.shape) - 1
+            if source.is_a(nodes.Window) and source.shape[:kept] == value.shape[:kept]:
+                self.lowered.taps[copy] = tuple(range(kept, len(source.shape)))
+            else:
+                self.lowered.contiguous.add(copy)
 
     def _claimed(self, value: Value, backward: bool, steps: Size | None, allowed: bool = True) -> Value:
         """The value, if it is free to be written wherever its user wants; else a copy, which is."""
@@ -194,6 +210,8 @@ class _Lowering:
         if value.is_a(Shift):
             value.operands[0] = self._claimed(value.operands[0], value.backward, value.steps)
             self.lowered.states[value.operands[0]] = value
+        elif value.is_a(*factoring.KINDS):
+            value.operands = [_copy(a, value.backward) if is_sum(a.base) else a for a in value.operands]
         elif value.is_a(Join):
             start = ZERO
             for place, part in enumerate(value.operands):
@@ -205,15 +223,9 @@ class _Lowering:
     def _keep_inputs(self) -> set[Value]:
         """Make the pullback read copies of the inputs. Gives the holders of all that it reads."""
         copies = {value: _copy(value, backward=False) for value in self.plan.inputs}
-        kept = set()
-        for value in ancestors(self.roots):
-            if value.backward and not value.is_view:
-                value.operands = [
-                    _rebased(each, lambda base: copies.get(base, base)) for each in value.operands
-                ]
-                kept.update(map(self.lowered.holder, value.operands))
-        self.lowered.contiguous.update(copies.values())
-        return kept
+        backward = [value for value in ancestors(self.roots) if value.backward and not value.is_view]
+        _rebase(backward, copies)
+        return {self.lowered.holder(operand) for value in backward for operand in value.operands}
 
     def _result(self, value: Value, backward: bool, kept: set[Value]) -> Value:
         while value.is_a(Reshape, nodes.Stack):
