@@ -20,7 +20,6 @@ _CONDITIONS = {
     "where": (0, "condition"),
     "Tensor.where": (1, "condition"),
     "masked_fill": (1, "mask"),
-    "scaled_dot_product_attention": (3, "attn_mask"),
 }
 """The position and keyword of each argument that torch takes as truth values."""
 

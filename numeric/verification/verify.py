@@ -109,7 +109,10 @@ def verify(
     present = _present(device)
     survey = Survey(derivation, Oracle(model, device if present else "cpu"), fixed, int(seed))
     checks: list[Check] = []
+    threads = torch.get_num_threads()
     try:
+        # At our own sizes PyTorch's threads gain nothing, and on a busy machine they cost a factor of 2 or 3.
+        torch.set_num_threads(threads if fixed else 1)
         checks += _of_derivation(survey)
         if present:
             checks += _of_kernels(survey, backends, dtypes, references or {}, kernel_of)
@@ -117,6 +120,8 @@ def verify(
             checks.append(Check("pytorch", str(device), "inconclusive", "PyTorch finds no such device"))
     except (OracleError, NoSizes) as error:
         checks.append(Check("pytorch", "reference", "inconclusive", " ".join(str(error).split())))
+    finally:
+        torch.set_num_threads(threads)
     return Verdict(
         model=model.name,
         wrt=derivation.wrt,

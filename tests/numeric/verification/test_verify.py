@@ -217,7 +217,7 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_verification_leaves_global_state_alone():
-    state = torch.get_rng_state()
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
     sg.verify(sg.catalog["rnn"], backend="torch", dtype=torch.float32)
     assert torch.equal(state, torch.get_rng_state())
-    assert torch.get_default_dtype() == torch.float32
+    assert (torch.get_default_dtype(), torch.get_num_threads()) == (torch.float32, threads)
