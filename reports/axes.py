@@ -5,8 +5,8 @@ from itertools import combinations
 
 import sympy
 
-from showgrad.derive import build, indexing, scalars
-from showgrad.derive.nodes import Iota, Node, Pointwise, Reduce, Reshape, Scatter, Stack, Total
+from showgrad.derive import build, indexing, matrices, nodes, scalars
+from showgrad.derive.nodes import Iota, Node, Pointwise, Reduce, Reshape, Scatter, Stack, Total, Transpose
 from showgrad.derive.sizes import Expr, Shape
 
 
@@ -47,6 +47,30 @@ def core(node: Node) -> Node:
     return core(node.value) if only_broadcasts(node) else node
 
 
+def unspread(node: Node) -> Node:
+    """A value without the broadcasting that widens it."""
+    return (
+        node.value
+        if isinstance(node, Pointwise) and node.operands and node.expr == node.value.symbol
+        else node
+    )
+
+
+def moved_to_front(node: Node) -> int:
+    """The axis that a transpose moves to the front, if that is all it does; otherwise 0."""
+    return (
+        node.order[0] if isinstance(node, Transpose) and list(node.order[1:]) == sorted(node.order[1:]) else 0
+    )
+
+
+def moved_from_front(node: Node) -> int:
+    """Where a transpose moves the steps of a stack, if that is all it does; otherwise 0."""
+    if not (isinstance(node, Transpose) and isinstance(node.value, Stack)):
+        return 0
+    rest = [axis for axis in node.order if axis]
+    return node.order.index(0) if rest == sorted(rest) else 0
+
+
 def aligned(operand: Node, shape: Shape) -> bool:
     """Whether a reader who sees only `core(operand)` can tell which axes of `shape` it lies along."""
     bare = core(operand)
@@ -64,7 +88,40 @@ def aligned(operand: Node, shape: Shape) -> bool:
     return actual == [axis + len(shape) - bare.ndim for axis in long_axes(bare.shape)]
 
 
+def _reshaped_within(node: Node) -> Node:
+    """An entrywise expression under a broadcasting reshape, as the expression of reshaped operands."""
+    if not (only_broadcasts(node) and isinstance(inner := node.value, Pointwise)):
+        return node
+    places = dict(zip(long_axes(inner.shape), long_axes(node.shape), strict=True))
+    operands = []
+    for each in inner.operands:
+        sizes = {places[axis + inner.ndim - each.ndim]: each.shape[axis] for axis in long_axes(each.shape)}
+        shape = [sizes.get(axis, 1) for axis in range(min(sizes, default=node.ndim), node.ndim)]
+        operands.append(indexing.reshape(each, shape))
+    symbols = {old.symbol: new.symbol for old, new in zip(inner.operands, operands, strict=True)}
+    return build.pointwise(scalars.substitute(inner.expr, symbols), operands, node.shape, node.steps)
+
+
+def _stacked_outside(node: Pointwise) -> Node:
+    """An entrywise expression of stacks and scalars, as the stack of the expression."""
+    stacks = [each for each in node.operands if each.ndim]
+    if not stacks or any(not isinstance(each, Stack) or each.shape != node.shape for each in stacks):
+        return node
+    operands = [each.value if each.ndim else each for each in node.operands]
+    symbols = {old.symbol: new.symbol for old, new in zip(node.operands, operands, strict=True)}
+    step = build.pointwise(scalars.substitute(node.expr, symbols), operands, node.shape[1:], node.shape[0])
+    return indexing.stack(step)
+
+
 def _tidy(node: Node) -> Node:
+    if isinstance(node, nodes.Solve):
+        return matrices.product(matrices.inverse(node.value), node.operands[1])
+    inverted = isinstance(node, Transpose) and isinstance(node.value, nodes.Inverse)
+    if inverted and node == matrices.transposed(node.value):
+        return matrices.inverse(matrices.transposed(node.value.value))
+    if isinstance(node, Pointwise):
+        node = build.with_operands(node, [_reshaped_within(each) for each in node.operands])
+        return _stacked_outside(node) if isinstance(node, Pointwise) and node.steps is None else node
     if (
         isinstance(node, Scatter)
         and isinstance(node.value, Stack)
@@ -89,7 +146,7 @@ def _tidy(node: Node) -> Node:
 
 
 def tidied(node: Node) -> Node:
-    """The same value with nested sums as one, signs in front of sums, and lookups undone step by step."""
+    """The same value in the form that prints best: nested sums as one, signs in front, and so on."""
     return build.rewriter(_tidy)(node)
 
 

@@ -3,10 +3,11 @@
 import re
 
 from showgrad.derive.derivation import Derivation
-from showgrad.derive.nodes import Node, Stack, Var
+from showgrad.derive.nodes import Node, Var
 from showgrad.derive.sizes import ONE, Expr
-from showgrad.derive.steps import Step
+from showgrad.derive.steps import ClosedForm, Step
 from showgrad.reports import maths
+from showgrad.reports.axes import tidied
 from showgrad.reports.document import Equation, Inline, series
 from showgrad.reports.maths import Math
 from showgrad.reports.notation import Notation
@@ -36,10 +37,14 @@ class Context:
         step = self._recurrences.get(target) if when is None else None
         interior = 0 if step is None else -1 if step.terminal_last else 1
         left, right = self.printer.equation(target, value, when, entries, interior)
-        note = step_range(self.notation, value.shape[0]) if isinstance(value, Stack) else None
+        note = None if (one := self.one_step(target, value)) is None else step_range(self.notation, one.steps)
         if step is not None:
             note = self.at_terminal(step, "<" if step.terminal_last else ">")
         return Equation(left, [right], note=note)
+
+    def one_step(self, target: Var, value: Node) -> Node | None:
+        """Step t of a sequence, if its equation is printed for one step."""
+        return self.notation.one_step(target, tidied(value))
 
     def number(self, target: Var) -> str:
         return str(self.derivation.numbers[target])
@@ -55,7 +60,7 @@ class Context:
             None if step.terminal is None else self.equation(step.target, step.terminal, _terminal_time(step))
         )
 
-    def assumptions(self, step: Step) -> list[Inline]:
+    def assumptions(self, step: Step | ClosedForm) -> list[Inline]:
         """What a step's shorter form relies on, with the inputs' names as their symbols."""
         inputs = {each.name: self.symbol(each) for each in self.forward.inputs}
         names = "|".join(map(re.escape, inputs))

@@ -12,7 +12,8 @@ _SENTENCES = {
     "hadamard": r"$\odot|⊙$ multiplies entry by entry.",
     "entrywise": "Functions, powers, quotients and comparisons act on each entry.",
     "entrywise power": r"$\mathbf{A}^{\odot n}|A^{⊙n}$ raises each entry to the power $n|n$.",
-    "broadcast": "In a sum or an entrywise product, a value that lacks an axis is repeated along it.",
+    "broadcast": "In a sum or an entrywise product, axes of the same size meet, and a value that lacks "
+    "an axis is repeated along it.",
     "columns": "In a matrix product, a vector is a column.",
     "rows": "In a matrix product, a vector is a row.",
     "batched": "Matrix products and transposes act on the last two axes, for each position on the others.",
@@ -54,6 +55,11 @@ _SENTENCES = {
     "reshape": r"$\operatorname{reshape}|reshape$ lays the entries out in another shape, row by row.",
     "diag": r"$\operatorname{diag}|diag$ makes a diagonal matrix of a vector, and takes the diagonal of a "
     r"matrix.",
+    "trace": r"$\operatorname{tr}|tr$ is the sum of a matrix's diagonal.",
+    "identity matrix": r"$\mathbf{I}|I$ is the identity matrix.",
+    "Id": r"$\operatorname{Id}|Id$ is the identity matrix.",
+    "inverse transpose": r"$\mathbf{A}^{-\top}|A⁻ᵀ$ is the transpose of the inverse of $\mathbf{A}|A$.",
+    "stacked matrices": "Inverses and determinants act on the last two axes.",
     "conv output": r"$\operatorname{conv}(\mathbf{x}, \mathbf{w})|conv(x, w)$ slides each filter of "
     r"$\mathbf{w}|w$ over $\mathbf{x}|x$ without flipping it, and adds up over the input channels.",
     "conv input": r"$\operatorname{conv}^{\top}(\mathbf{g}, \mathbf{w})|convᵀ(g, w)$ is the transposed "
@@ -85,12 +91,16 @@ def sentence(template: str) -> list[Inline]:
     ]
 
 
+def variance_name(correction: int) -> str:
+    return {0: "Var", 1: "SampleVar"}.get(correction, f"Var{correction}")
+
+
 def explanations(notation: Notation) -> Iterator[Text]:
     yield from (sentence(template) for key, template in _SENTENCES.items() if key in notation.used)
     for key in sorted(notation.used):
         if found := re.fullmatch(r"var (\d+)", key):
-            divisor = "their number" + (f" less {found[1]}" if int(found[1]) else "")
+            name, less = variance_name(int(found[1])), f" less {found[1]}" * (found[1] != "0")
             yield sentence(
-                rf"$\operatorname{{Var}}|Var$ is the sum of the squared deviations from the mean, over "
-                rf"{divisor}."
+                rf"$\operatorname{{{name}}}|{name}$ is the sum of the squared deviations from the mean, "
+                f"over their number{less}."
             )

@@ -6,12 +6,13 @@ from itertools import chain, count
 
 import sympy
 
-from showgrad.derive.nodes import Contract, Node, Pointwise, Shift, Var, walk
+from showgrad.derive.nodes import At, Contract, Node, Pointwise, Shift, Solve, Stack, Var, walk
 from showgrad.derive.program import Program
 from showgrad.derive.scalars import Constant
 from showgrad.derive.signature import nearest
 from showgrad.derive.sizes import LEADING, ZERO, Expr, Shape
 from showgrad.reports import maths, symbols
+from showgrad.reports.axes import moved_from_front, moved_to_front, unspread
 from showgrad.reports.expressions import Expressions, Leaf
 from showgrad.reports.maths import Math, atom
 from showgrad.reports.style import ReportError, Style
@@ -44,6 +45,7 @@ class Notation:
         self._plain = {each.math().text for each in stems}
         self.time = sympy.Symbol(self._free(["t", "tau", "s"]), integer=True)
         self.initial = self._initial_values()
+        self.time_axes = self._time_axes()
         self._symbols: dict[Var | Expr, Symbol] = {}
         self._assign()
         self.rows = self._vectors_are_rows()
@@ -82,15 +84,44 @@ class Notation:
         free = (each for each in letters if each not in self._plain and each != self.time.name)
         return (sympy.Symbol(each, integer=True) for each in free)
 
-    def _initial_values(self) -> dict[Var, Shift]:
-        """The variables that start a recurrence under its own name, each with the read that it starts."""
-        found: dict[Var, Shift] = {}
+    def _initial_values(self) -> dict[Var, list[Shift]]:
+        """The variables that start a recurrence under their own name, with the reads that they start."""
+        found: dict[Var, list[Shift]] = {}
         for node in self.nodes:
             if isinstance(node, Shift):
-                state, start = node.operands
+                state, start = node.value, unspread(node.operands[1])
                 if isinstance(state, Var) and isinstance(start, Var) and state.name == start.name:
-                    found.setdefault(start, node)
+                    found.setdefault(start, []).append(node)
         return found
+
+    def _time_axes(self) -> dict[Var, int]:
+        """The sequences whose steps lie along one axis, but not the first."""
+        found: dict[Node, set[int]] = {}
+        for node in self.nodes:
+            if isinstance(node, At):
+                axis = moved_to_front(node.value)
+                found.setdefault(node.value.value if axis else node.value, set()).add(axis)
+        for target, value in self.program.definitions.items():
+            if isinstance(value, Stack) or moved_from_front(value):
+                found.setdefault(target, set()).add(moved_from_front(value))
+        return {
+            var: max(axes)
+            for var, axes in found.items()
+            if isinstance(var, Var) and len(axes) == 1 and any(axes)
+        }
+
+    def sequence(self, node: Node) -> Var | None:
+        """The variable whose step t is `At(node)`: `node` itself, or what it is a transpose of."""
+        axis = moved_to_front(node)
+        var = node.value if axis else node
+        return var if isinstance(var, Var) and self.time_axes.get(var.of or var, 0) == axis else None
+
+    def one_step(self, target: Var, value: Node) -> Node | None:
+        """Step t of `target`, if `value` only stacks the steps."""
+        axis = moved_from_front(value)
+        stack = value.value if axis else value
+        along_time = self.time_axes.get(target.of or target, 0) == axis
+        return stack.value if isinstance(stack, Stack) and along_time else None
 
     def _assign(self) -> None:
         seen: set[str] = set()
@@ -109,7 +140,7 @@ class Notation:
             each for each in self.variables if each.role != "preactivation" and each not in self.initial
         ]
         outputs = self.program.outputs
-        loss = outputs[0] if len(outputs) == 1 and outputs[0].shape == () else None
+        loss = outputs[0] if len(outputs) == 1 and outputs[0].shape in ((), (1, 1)) else None
         letter = next(
             (each for each in _LOSS_LETTERS if each.light.text not in self._plain), symbols.word("loss")
         )
@@ -121,9 +152,12 @@ class Notation:
             elif len(namesakes) > 1 and var != loss:
                 symbol = symbol.raised(self._version(namesakes.index(var) + (namesakes[0].role != "input")))
             claim(var, symbol)
-        for var, shift in self.initial.items():
-            state = self._symbols.get(shift.value) or self._parsed(var.name)
-            claim(var, self._timed(state, self.boundary_time(shift)))
+        for var, (shift, *others) in self.initial.items():
+            if others:
+                claim(var, self._parsed(var.name).under(symbols.word("init").light))
+            else:
+                state = self._symbols.get(shift.value) or self._parsed(var.name)
+                claim(var, self._timed(state, self.boundary_time(shift)))
         stem = symbols.parse(next((each for each in "auvs" if each not in self.taken), "pre"))
         for var in self.variables:
             if var.role == "preactivation":
@@ -143,6 +177,7 @@ class Notation:
         ranks = {
             tuple(each.ndim for each in node.operands) for node in self.nodes if isinstance(node, Contract)
         }
+        ranks |= {(2, 1) for node in self.nodes if isinstance(node, Solve)}
         return (1, 2) in ranks and not ranks & {(2, 1), (1, 1)}
 
     @staticmethod
@@ -186,7 +221,7 @@ class Notation:
         if entry and not symbol.below and maths.COLON not in entry:
             return symbol.under(*entry).math()
         axes = var.ndim - (when is not None and var.steps is None)
-        return maths.indexed(symbol.math(bold=axes > 0), entry)
+        return maths.indexed(symbol.math(bold=axes > 0 and var.shape != (1, 1)), entry)
 
     def _named(self, symbol: Expr) -> Math:
         return (self._symbols.get(symbol) or symbols.parse(symbol.name)).math()

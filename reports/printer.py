@@ -9,16 +9,18 @@ import sympy
 
 from showgrad.derive import build, nodes
 from showgrad.derive.nodes import Node, Var
-from showgrad.derive.sizes import ONE, Expr
-from showgrad.reports import maths, products, windows
+from showgrad.derive.scalars import times
+from showgrad.derive.sizes import ONE, Expr, window_count
+from showgrad.reports import maths, matrices, products, windows
 from showgrad.reports.axes import NeedsEntries, Scope, aligned, core, one_hots, tidied, with_sums
+from showgrad.reports.conventions import variance_name
 from showgrad.reports.entries import Entries
 from showgrad.reports.expressions import Leaf
 from showgrad.reports.maths import COLON, Level, Math, atom
 from showgrad.reports.notation import Notation
 from showgrad.reports.style import ReportError
 
-_REDUCTIONS = {"sum": "Σ", "var": "Var", "first_max": "max", "first_min": "min"}
+_REDUCTIONS = {"sum": "Σ", "first_max": "max", "first_min": "min"}
 
 
 class Printer:
@@ -50,8 +52,8 @@ class Printer:
     ) -> tuple[Math, Math]:
         """The two sides of `target = value`: in matrix notation if it can be had and `entries` is not set."""
         scope, value = replace(self.scope(target, when), interior=interior), tidied(value)
-        if isinstance(value, nodes.Stack):
-            value, scope = value.value, Scope(self.notation.time)
+        if (step := self.notation.one_step(target, value)) is not None:
+            value, scope = step, Scope(self.notation.time)
         if not entries:
             try:
                 return self.notation.variable(target, scope.when), self.whole(core(value), scope)
@@ -122,14 +124,14 @@ class Printer:
         if scope.when == first:
             return show(boundary, scope)
         shifted = show(value, replace(scope, when=sympy.S(scope.when) - node.lag))
-        far = sympy.S(scope.when).free_symbols <= sympy.S(node.steps).free_symbols
         inside = scope.when == self.notation.time and scope.interior == node.lag
-        if far or inside or self.starts.get((value, node.lag)) == node:
+        if inside or self.starts.get((value, node.lag)) == node:
             return shifted
         if build.is_zero(boundary) and self.notation.is_gradient(value):
             self.used.add("beyond")
             return shifted
-        at_edge = maths.relation(self.notation.size(scope.when), "=", self.notation.size(first))
+        ends = sorted((scope.when, first), key=lambda each: bool(sympy.S(each).is_number))
+        at_edge = maths.relation(self.notation.size(ends[0]), "=", self.notation.size(ends[1]))
         return maths.cases([(show(boundary, scope), at_edge), (shifted, None)])
 
     @singledispatchmethod
@@ -155,8 +157,8 @@ class Printer:
             return self.whole(sequence.value, replace(scope, when=when))
         if isinstance(sequence, nodes.Iota):
             return self.notation.size(when - ONE)
-        if isinstance(sequence, Var):
-            return self.notation.variable(sequence, when)
+        if var := self.notation.sequence(sequence):
+            return self.notation.variable(var, when)
         return maths.scripts(maths.fenced(self.whole(sequence, scope)), self.notation.size(when))
 
     @matrix.register
@@ -172,6 +174,7 @@ class Printer:
         expr, hot = one_hots(expr, operands)
         leaves: dict[Expr, Leaf] = {}
         shapes = []
+        expr, identity = matrices.with_identity(expr, operands, node.shape)
         for operand in operands:
             for symbol, labels in hot.items():
                 if labels == operand:
@@ -182,23 +185,27 @@ class Printer:
                 if not aligned(operand, node.shape):
                     raise NeedsEntries
                 bare = core(operand)
-                square = bare.ndim >= 2 and bare.shape[-1] == bare.shape[-2]
+                square = bare.ndim >= 2 and bare.shape[-1] == bare.shape[-2] != 1
                 gradient = self.notation.is_gradient(bare)
-                leaves[operand.symbol] = Leaf(self.whole(bare, scope), bare.ndim > 0, gradient, square)
-                shapes.append(operand.shape)
+                tensor = bare.shape not in ((), (1, 1))
+                leaves[operand.symbol] = Leaf(self.whole(bare, scope), tensor, gradient, square)
+                shapes.append(operand.shape if tensor or not bare.ndim or node.shape == (1, 1) else ())
+        if identity is not None:
+            leaves[identity] = Leaf(matrices.identity(self.notation), tensor=True, square=True)
+            shapes.append(node.shape[-2:])
         if any(each not in (node.shape, ()) for each in shapes):
             self.used.add("broadcast")
-        if node.ndim and node.shape not in shapes:
+        if node.shape not in ((), (1, 1), *shapes):
             if expr == 0:
                 return atom(r"\mathbf{0}", "0")
-            if any(each != () for each in shapes):
+            if len(set(shapes) - {()}) > 1:
                 raise NeedsEntries
             self.used.add("ones")
             ones = sympy.Dummy()
             leaves[ones] = Leaf(
                 maths.scripts(atom(r"\mathbf{1}", "𝟏"), self.notation.shape(node.shape)), tensor=True
             )
-            expr = sympy.Mul(expr, ones)
+            expr = times(expr, ones)
         return self.notation.expressions(leaves)(expr)
 
     @matrix.register
@@ -208,6 +215,8 @@ class Printer:
     @matrix.register
     def _reduce(self, node: nodes.Reduce, scope: Scope) -> Math:
         value = node.value
+        if matrices.is_trace(node):
+            return matrices.trace(self, self.whole(value.value, scope))
         if len(node.axes) == value.ndim:
             base, exponent = build.expression(value)[0].as_base_exp()
             if node.op == "norm":
@@ -236,7 +245,8 @@ class Printer:
         if node.op == "mean":
             return self.averaged(node, maths.over("Σ", maths.commas(letters), body))
         self.used.add(f"var {node.correction}" if node.op == "var" else f"reduce {node.op}")
-        return maths.over(_REDUCTIONS.get(node.op, node.op), maths.commas(letters), body)
+        name = variance_name(node.correction) if node.op == "var" else _REDUCTIONS.get(node.op, node.op)
+        return maths.over(name, maths.commas(letters), body)
 
     def averaged(self, node: nodes.Reduce, total: Math) -> Math:
         if node.op != "mean":
@@ -319,6 +329,9 @@ class Printer:
         if node.drop:
             return self.notation.size(node.start)
         stop = sympy.expand(node.start + (short.shape[node.axis] - 1) * node.step + 1)
+        length = (node.value if short is node else node).shape[node.axis]
+        if short.shape[node.axis] == window_count(length - node.start, ONE, node.step, ONE):
+            stop = length
         start, *rest = (
             self.notation.size(each) for each in (node.start, stop, *[node.step] * (node.step != 1))
         )
@@ -345,6 +358,14 @@ class Printer:
     def _diagonal(self, node: nodes.Diagonal, scope: Scope) -> Math:
         self.used.add("diag")
         return maths.call("diag", self.whole(node.value, scope))
+
+    @matrix.register
+    def _inverse(self, node: nodes.Inverse, scope: Scope) -> Math:
+        return matrices.inverse(self, node, scope)
+
+    @matrix.register
+    def _determinant(self, node: nodes.Determinant, scope: Scope) -> Math:
+        return matrices.determinant(self, node, scope)
 
     @matrix.register
     def _gather(self, node: nodes.Gather, scope: Scope) -> Math:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 from showgrad.derive.nodes import Contract, Node
-from showgrad.reports import maths
+from showgrad.reports import maths, matrices
 from showgrad.reports.axes import NeedsEntries, Scope, core, long_axes
 from showgrad.reports.maths import COLON, Math
 
@@ -55,6 +55,9 @@ def _chain(factors: list[Factor], printer: "Printer") -> list[Factor]:
     result: list[Factor] = []
     for node, transposed in factors:
         inner = None
+        if {node.ndim, (bare := core(node)).ndim} == {1, 2} and len(long_axes(node.shape)) == 1:
+            as_row = max(node.shape, bare.shape, key=len)[0] == 1  # A vector, and the same as a matrix.
+            inner = [(bare, as_row != printer.notation.rows)]
         if isinstance(node, Contract) and node not in printer.stand_ins:
             plain = all(each.ndim <= 2 for each in node.operands)
             inner = _arranged(*_sides(node), printer.notation.rows) if plain else None
@@ -70,6 +73,11 @@ def _written(factors: list[tuple[Math, bool]]) -> Math:
     return maths.juxtaposed([maths.transposed(each) if flag else each for each, flag in factors])
 
 
+def _flat(factors: list[Factor], printer: "Printer", scope: Scope) -> Math:
+    chain = (matrices.absorbed(*each) for each in _chain(factors, printer))
+    return _written([(printer.whole(each, scope), flag) for each, flag in chain])
+
+
 def product(printer: "Printer", node: Contract, scope: Scope) -> Math:
     (a, left), (b, right), out = _sides(node)
     rows = printer.notation.rows
@@ -78,7 +86,9 @@ def product(printer: "Printer", node: Contract, scope: Scope) -> Math:
     if factors := _arranged((a, left), (b, right), out, rows):
         if max(a.ndim, b.ndim) > 2:
             printer.used.add("batched")
-        return _written([(printer.whole(each, scope), flag) for each, flag in _chain(factors, printer)])
+        return _flat(factors, printer, scope)
+    if len(left) == len(right) == 2 and not out:
+        return matrices.trace(printer, _flat([(a, left == right), (b, False)], printer, scope))
     # A weight that a batch of matrices shares collects a product from each of them.
     shared = len(left) - 2
     if shared > 0 and len(right) == len(left) and left[:shared] == right[:shared] and len(out) == 2:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from showgrad.derive.derivation import Derivation
-from showgrad.reports import backward, figures, forward, summary, working
+from showgrad.reports import backward, closed, figures, forward, summary, working
 from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Document, Items, Section, Strong, Table, paragraph
 from showgrad.reports.style import ReportError, Style
@@ -42,7 +42,7 @@ def _blocks(context: Context, verdict: "Verdict | None", extra: Sequence[Block])
     sections: list[Block] = [forward.section(context)]
     if context.style.detail == "full":
         sections += working.section(context)
-    sections += [backward.section(context), summary.section(context)]
+    sections += [backward.section(context), *closed.sections(context), summary.section(context)]
     if context.style.figures and context.printer.starts:
         from showgrad.reports import memory
 

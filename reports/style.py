@@ -1,6 +1,6 @@
 """The choices that a reader makes about a report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -21,7 +21,8 @@ class Style:
 
     `detail="full"` adds the working in indices. `notation` writes gradients as ∂L/∂x or with a bar. `time`
     chooses h_t or h^(t). `names` maps a name in the code to another name (`"U_hat"`) or to LaTeX.
-    `fragment` leaves the preamble out of a `.tex` file.
+    `fragment` leaves the preamble out of a `.tex` file. `jacobian` and `hessian` name the inputs whose
+    Jacobian or Hessian is shown too.
     """
 
     detail: str = "brief"
@@ -31,6 +32,8 @@ class Style:
     title: str | None = None
     fragment: bool = False
     figures: bool = True
+    jacobian: str | Sequence[str] | None = None
+    hessian: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for option, choices in CHOICES.items():

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from showgrad.derive import derivation
 from showgrad.derive.errors import InputError
 from showgrad.derive.model import Model
+from showgrad.formulas import Formula
+from showgrad.numeric.derivatives import Asked, requested
 from showgrad.numeric.files import write_atomically
 from showgrad.numeric.functions import FUNCTIONS
 
@@ -27,6 +29,14 @@ class Derivation(derivation.Derivation):
         from showgrad import reports
 
         return reports.latex(self)
+
+    def jacobian(self, name: str) -> Formula:
+        """The derivative of the result with respect to an input: the result's axes, then the input's."""
+        return Formula.of(super().jacobian(name), self, name)
+
+    def hessian(self, name: str, other: str | None = None) -> Formula:
+        """The second derivative of a scalar result: the axes of one input, then those of the other."""
+        return Formula.of(super().hessian(name, other), self, name, other or name)
 
     def __str__(self) -> str:
         from showgrad import reports
@@ -133,14 +143,18 @@ def verify(
     sizes: Mapping[str, int] | None = None,
     seed: int = 0,
     wrt: Iterable[str] | None = None,
+    jacobian: Asked = None,
+    hessian: Asked = None,
 ) -> "Verdict":
     """Compare the derivation and its kernels with PyTorch, mpmath and SymPy.
 
     By default every back end that runs on the device is tried, in float64 and float32. `sizes` fixes some
     or all of the named sizes; the others vary from sample to sample. Given a kernel, it tries that one.
+    The formulas for the inputs that `jacobian` and `hessian` name are compared with `torch.func`.
     """
     from showgrad.models.references import references_of
     from showgrad.numeric.kernel import Kernel
+    from showgrad.numeric.verification.derivatives import with_derivatives
     from showgrad.numeric.verification.verify import verify as run
 
     options = {"dtype": dtype, "device": device, "sizes": sizes, "seed": seed}
@@ -152,7 +166,8 @@ def verify(
     else:
         derived = differentiate(model, wrt)
         options |= {"backend": backend}
-    return run(derived, references=references_of(derived.model), **options)
+    asked = requested(derived, jacobian, hessian)
+    return with_derivatives(run(derived, references=references_of(derived.model), **options), derived, asked)
 
 
 def check(
@@ -194,20 +209,28 @@ def report(
     wrt: Iterable[str] | None = None,
     verdict: "Verdict | bool" = True,
     detail: str = "brief",
+    jacobian: Asked = None,
+    hessian: Asked = None,
     **style: Any,
 ) -> Path:
     """Write the derivation as `.tex`, `.pdf`, `.html` or `.md`, by the path's suffix.
 
     The model is verified first, and the report ends with the verdict. Pass a `verdict` that you already
-    have to use that one, or False to leave it out.
+    have to use that one, or False to leave it out. `jacobian` and `hessian` name inputs whose Jacobian or
+    Hessian is shown and verified too; `hessian="w,b"` is a mixed block.
     """
     from showgrad import results
     from showgrad.reports.formats import check_suffix
 
     path, derived = Path(path).expanduser(), differentiate(model, wrt)
     check_suffix(suffix := path.suffix.lower())
+    asked, style = requested(derived, jacobian, hessian), style | {"jacobian": jacobian, "hessian": hessian}
     found = verify(derived) if verdict is True else None if verdict is False else verdict
     if found is not None and found.model != derived.model.name:
         raise InputError(f"this verdict is about {found.model}, not {derived.model.name}")
+    if found is not None and asked:
+        from showgrad.numeric.verification.derivatives import with_derivatives
+
+        found = with_derivatives(found, derived, asked)
     write_atomically({path: results.render(derived, [suffix], found, detail=detail, **style)[suffix]})
     return path

@@ -13,6 +13,7 @@ from typer import Argument, Option
 import showgrad as sg
 from showgrad import options
 from showgrad.book.command import book
+from showgrad.check_command import check
 from showgrad.derive.errors import Error, InputError
 from showgrad.numeric.files import write_atomically
 
@@ -87,6 +88,8 @@ def report(
     notation: options.Notation = None,
     time: options.Time = None,
     name: options.Names = None,
+    jacobian: options.Jacobians = None,
+    hessian: options.Hessians = None,
     title: Annotated[str | None, Option(metavar="TEXT", help="The report's title.")] = None,
     fragment: Annotated[bool, Option("--fragment", help="Leave the preamble out of the .tex file.")] = False,
     figures: Annotated[bool, Option(help="Draw the figures.")] = True,
@@ -108,7 +111,8 @@ def report(
     if output.exists() and not output.is_dir():
         raise InputError(f"cannot write into {output}: it is not a folder")
     backends = options.listed(backend)
-    verdict = sg.verify(derivation, backend=backends and ["numpy", *backends], seed=seed)
+    style |= (asked := {"jacobian": jacobian, "hessian": hessian})
+    verdict = sg.verify(derivation, backend=backends and ["numpy", *backends], seed=seed, **asked)
     stem, kernel_file = derivation.model.name, output / f"{derivation.model.name}_kernel.py"
     rendered = results.render(derivation, (".tex", ".pdf", ".html"), verdict, **style)
     files = {output / f"{stem}{suffix}": content for suffix, content in rendered.items()}
@@ -157,6 +161,8 @@ def show(
     notation: options.Notation = None,
     time: options.Time = None,
     name: options.Names = None,
+    jacobian: options.Jacobians = None,
+    hessian: options.Hessians = None,
     latex: Annotated[bool, Option("--latex", help="Print LaTeX.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -164,6 +170,7 @@ def show(
     from showgrad import reports
 
     derivation, style = _derivation(model, shape, constant, wrt), _style(name, notation=notation, time=time)
+    style |= {"jacobian": jacobian, "hessian": hessian}
     if as_json:
         forms = {"text": reports.text(derivation, **style), "latex": reports.latex(derivation, **style)}
         print(json.dumps({"model": derivation.model.name, "wrt": derivation.wrt, **forms}, indent=2))
@@ -244,6 +251,9 @@ def verify(
     elif several:
         print(f"{sum(each.ok for each in verdicts)} of {len(verdicts)} passed")
     _finish(verdicts)
+
+
+app.command()(check)
 
 
 @app.command()

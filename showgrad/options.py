@@ -32,6 +32,12 @@ Time = Annotated[
     str | None, Option("--time", metavar="subscript|superscript", help="Where the step t is written.")
 ]
 Names = Annotated[list[str] | None, Option("--name", metavar="OLD=NEW", help="Print a name another way.")]
+Jacobians = Annotated[
+    list[str] | None, Option("--jacobian", metavar="NAME", help="Add the Jacobian in this input.")
+]
+Hessians = Annotated[
+    list[str] | None, Option("--hessian", metavar="NAME", help="Add the Hessian in this input; w,b is mixed.")
+]
 
 
 def pairs(option: str, given: Iterable[str] | None, example: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
@@ -20,6 +21,8 @@ _WELL_CONDITIONED = 60
 _MARGIN = 30
 """How many times further than rounding a sample must lie from a singular matrix."""
 
+_sensitivities: "weakref.WeakKeyDictionary[Point, list[float]]" = weakref.WeakKeyDictionary()
+
 
 def inverted(model: Model) -> list[Node]:
     """The matrices that a model or its gradients need the inverse of."""
@@ -36,19 +39,20 @@ def _matrices(model: Model, binding: Binding, inputs: Mapping[str, Array]) -> li
     return [run.whole(each) for each in wanted]
 
 
-def _is_singular(a: Array, dtype: str) -> bool:
-    """By the measure that kernels use, with a margin. What is not finite is for others to judge."""
+def _sensitivity(a: Array) -> float:
+    """The measure by which kernels call a matrix singular. What is not finite is for others to judge."""
     if not np.isfinite(a).all():
-        return False
+        return 0
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-        sensitivity = np.abs(a * np.linalg.inv(a).swapaxes(-1, -2)).sum((-2, -1)).max()
-        return not _MARGIN * sensitivity * np.finfo(dtype).eps < 1
-    return True
+        return float(np.abs(a * np.linalg.inv(a).swapaxes(-1, -2)).sum((-2, -1)).max())
+    return np.inf
 
 
 def invertible(point: Point, dtype: str = "float64") -> bool:
     """Whether a kernel of this dtype must accept every matrix that it meets at a point."""
-    return not any(_is_singular(a, dtype) for a in _matrices(point.model, point.binding, point.inputs))
+    if point not in _sensitivities:
+        _sensitivities[point] = [*map(_sensitivity, _matrices(point.model, point.binding, point.inputs))]
+    return all(_MARGIN * each * float(np.finfo(dtype).eps) < 1 for each in _sensitivities[point])
 
 
 def near_identity(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -89,7 +93,7 @@ def of_full_rank(
     draw: Callable[[Binding], Iterable[Inputs]],
 ) -> dict[str, int]:
     """Sizes near `values` at which some draw gives invertible matrices; or else `values`."""
-    if not inverted(model):
+    if not (values and inverted(model)):
         return values
     tried = []
     for wanted in _rearranged(values, [name for name in values if name not in fixed]):

@@ -135,7 +135,10 @@ def _assumed(point: Point) -> Point:
 def _other_forms(
     derivation: Derivation, run: Interpreter, digits: int, floor: float = 0
 ) -> Iterator[Mismatch]:
-    """The report also shows each step's terms, its terminal case and its simplified form."""
+    """The report also shows closed forms, and each step's terms, terminal case and simplified form."""
+    for name, closed in derivation.closed_forms.items():
+        found = unequal(f"d{name}", run.at(closed.value), run.at(derivation.gradients[name]), digits, floor)
+        yield from (replace(each, remark="in its closed form") for each in found)
     for step in derivation.steps:
         value, forms = run.whole(step.target), {}
         if step.terms:

@@ -12,7 +12,7 @@ from showgrad.derive.derivation import Derivation
 from showgrad.derive.signature import Binding
 from showgrad.derive.sizes import LEADING
 from showgrad.numeric.oracle import Oracle, OracleError
-from showgrad.numeric.verification import sizing
+from showgrad.numeric.verification import conditioning, sizing
 from showgrad.numeric.verification.arithmetic import Floats
 from showgrad.numeric.verification.branches import Branch, branches, choices, selections
 from showgrad.numeric.verification.differences import affordable
@@ -193,6 +193,7 @@ class Survey:
         checks = []
         if self.missing:
             finding = f"the reference is not finite in {self.missing} of {self.missing + self.drawn} samples"
+            finding += ", or a matrix is singular there" if conditioning.inverted(self.model) else ""
             if self.missing > self.drawn:
                 return [
                     Check(

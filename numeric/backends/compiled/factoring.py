@@ -110,7 +110,7 @@ def _lapack(name: str) -> int:
 
 
 def _outer(value: Value, views: Sequence[View]) -> list[tuple[int, list[int]]]:
-    """The steps and leading axes of the result, which is the last view, with each view's stride along them."""
+    """The steps and leading axes of the result, the last view, with each view's stride along them."""
     timed, columns = value.steps is not None, []
     shape, labels, inner = loops(value)
     count = len(shape) - len(inner)
