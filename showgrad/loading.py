@@ -53,7 +53,7 @@ def load(text: str, shapes: Mapping[str, str], constants: Mapping[str, Any]) -> 
 
 
 def _from_file(path: Path, name: str | None) -> Any:
-    members = vars(_imported(path))
+    members = vars(imported(path))
     models = [key for key, value in members.items() if isinstance(value, Model)]
     if name is None:
         if len(models) != 1:
@@ -69,7 +69,7 @@ def _from_file(path: Path, name: str | None) -> Any:
     return members[name]
 
 
-def _imported(path: Path) -> ModuleType:
+def imported(path: Path) -> ModuleType:
     """Run a file as a module. Whatever it is called, it shadows nothing, and it can import its neighbours."""
     try:
         source, file = path.read_bytes(), str(path.resolve())

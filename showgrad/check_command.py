@@ -1,0 +1,57 @@
+"""`showgrad check`. It imports what it needs when it runs, so that --help is quick."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import showgrad as sg
+from showgrad import options
+from showgrad.derive.errors import InputError
+
+NOTES = (".md", ".markdown", ".tex")
+_FILE_HELP = "Claims in a text file, LaTeX notes (.md, .tex), or file.py:backward (which imports that file)."
+
+
+def _work(file: str) -> dict[str, Any]:
+    """What FILE holds, as an argument of `sg.check`."""
+    path, _, name = file.rpartition(":")
+    if path.endswith(".py") or file.endswith(".py"):
+        from showgrad.derive.signature import nearest
+        from showgrad.loading import imported
+
+        path, name = (path, name) if path.endswith(".py") else (file, "backward")
+        members = vars(imported(Path(path).expanduser()))
+        if name not in members:
+            raise InputError(f"{path} has no {name}{nearest(name, members) or f'; write {path}:NAME'}")
+        return {"backward": members[name]}
+    return {"notes" if file.lower().endswith(NOTES) else "claims": Path(file)}
+
+
+def check(
+    model: options.Model,
+    file: Annotated[str, Argument(metavar="FILE", help=_FILE_HELP, show_default=False)],
+    shape: options.Shapes = None,
+    constant: options.Constants = None,
+    wrt: options.Wrt = None,
+    size: options.Sizes = None,
+    dtype: Annotated[
+        str | None, Option(metavar="NAME", help="The precision of code: float32 or float64.")
+    ] = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Check your own gradient, and name what is wrong."""
+    from showgrad.loading import load
+
+    found = load(model, options.pairs("--shape", shape, 'W="m n"'), options.constants(constant))
+    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not get into --json.
+        result = sg.check(
+            found, **_work(file), wrt=options.listed(wrt), sizes=options.sizes(size), dtype=dtype, seed=seed
+        )
+    print(result.to_json() if as_json else result)
+    if not result.ok:
+        raise typer.Exit(1)
