@@ -72,7 +72,7 @@ def _reason(context: Context, link: Link, alone: bool) -> Text:
     if not is_loss(context, link.user):
         local = links.local_derivative(context, link) or ["the local derivative is written out in the result"]
     elif alone:
-        local = ["differentiate directly by ", context.symbol(link.source)]
+        local = ["differentiate it with respect to ", context.symbol(link.source)]
     else:
         local = ["this gives ", links.chain_term(context, link)]
     facts = _facts(context, link)
@@ -175,7 +175,7 @@ def _setting(context: Context) -> Iterator[Inline]:
         )
         yield " is given." if len(derivation.seeds) == 1 else " are given."
     yield " Each gradient has the shape of its variable."
-    preactivations = [each for each in context.forward.definitions if each.role == "preactivation"]
+    preactivations = [source_of(each) for each in derivation.steps if source_of(each).role == "preactivation"]
     if notation.style.notation == "bar":
         plain = symbols.parse("v")
         example = maths.relation(
@@ -183,7 +183,7 @@ def _setting(context: Context) -> Iterator[Inline]:
         )
         yield from (" A bar marks a gradient: ", example, ".")
     elif preactivations:
-        var = preactivations[0]
+        var = preactivations[-1]
         when = None if var.steps is None else notation.time
         long_form = maths.partial(notation.loss, notation.variable(var, when))
         example = maths.relation(notation.gradient(var, when), "=", long_form)
@@ -193,9 +193,9 @@ def _setting(context: Context) -> Iterator[Inline]:
 def _method(context: Context) -> Iterator[Inline]:
     used = context.notation.used
     yield (
-        "By the chain rule, a value's gradient has one term for each equation that uses the value: the "
+        "By the chain rule, a value’s gradient has one term for each equation that uses the value: the "
         "gradient"
-        " of that equation's left side times its local derivative, summed over the left side's entries."
+        " of that equation’s left side times its local derivative, summed over the left side’s entries."
     )
     if "diagonal Jacobian" in used:
         diagonal = maths.call("diag", atom(r"\cdot", "·"))

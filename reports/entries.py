@@ -83,8 +83,8 @@ class Entries:
 
     @of.register
     def _at(self, node: nodes.At, index: Index, scope: Scope) -> Math:
-        if isinstance(node.value, Var):
-            return self.notation.variable(node.value, scope.when, self.printer.positions(index))
+        if var := self.notation.sequence(node.value):
+            return self.notation.variable(var, scope.when, self.printer.positions(index))
         try:
             return self._picked(node, index, scope)
         except NeedsEntries:
@@ -212,8 +212,12 @@ class Entries:
     @of.register
     def _scatter(self, node: nodes.Scatter, index: Index, scope: Scope) -> Math:
         values, labels = node.operands
-        letters, inner = self.printer.fresh(scope, labels.ndim - node.batch)
-        source = [*index[: node.batch], *letters]
+        letters, inner = self.printer.fresh(scope, len(long_axes(labels.shape[node.batch :])))
+        unused = iter(letters)
+        source = [
+            *index[: node.batch],
+            *(ZERO if size == 1 else next(unused) for size in labels.shape[node.batch :]),
+        ]
         label, kept = self._label(labels, source, inner, node.skip)
         value = self.entry(values, [*source, *index[node.batch + 1 :]], inner)
         factors = [*kept, self._test(label, "=", index[node.batch]), *([] if value.text == "1" else [value])]

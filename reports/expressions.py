@@ -57,6 +57,8 @@ def number(value: Expr) -> Math:
     )
     exact = exact.normalize()
     exponent = exact.adjusted()
+    if len(exact.as_tuple().digits) > 12 and -4 < exponent < 6:
+        return maths.glue(atom(f"{exact:f}"[:10]), maths.DOTS)
     if -4 < exponent < 6 or (exponent > 0 and len(exact.as_tuple().digits) > 3):
         return atom(f"{exact:f}")
     scale = maths.power(atom("10"), atom(str(exponent), str(exponent).replace("-", "−")))
@@ -102,11 +104,16 @@ class Expressions:
         self.named = named
         self.taken = taken
         self.used = set() if used is None else used
+        self._zeros = {
+            symbol for symbol, leaf in self.leaves.items() if leaf.gradient and leaf.math.text == "0"
+        }
         self._rank = {symbol: rank for rank, symbol in enumerate(self.leaves)}
 
     def __call__(self, expr: Expr) -> Math:
         if isinstance(expr, sympy.MatrixBase) or not isinstance(expr, sympy.Expr) or expr.is_Matrix:
             return self._other(expr)
+        if zeros := {each: sympy.S.Zero for each in expr.free_symbols if each in self._zeros}:
+            return self(scalars.substitute(expr, zeros))
         if expr.is_Add:
             return self._sum(expr)
         minus, body = self._signed(expr)
@@ -136,8 +143,11 @@ class Expressions:
         """Whether a term is negative, and the term without its sign."""
         factors = sympy.Mul.make_args(expr)
         coefficient = sympy.Mul(*(each for each in factors if each.is_Number))
-        minus = bool(coefficient.is_extended_negative)
         rest = [each for each in factors if not each.is_Number]
+        for position, each in enumerate(rest):  # A count divides as n - 1, not as -(1 - n).
+            if each.is_Pow and each.exp == -1 and each.base.is_integer and each.base.is_nonpositive:
+                coefficient, rest[position] = -coefficient, 1 / -each.base
+        minus = bool(coefficient.is_extended_negative)
         return minus, self._product(-coefficient if minus else coefficient, rest)
 
     def _product(self, coefficient: Expr, factors: list[Expr]) -> Math:
@@ -290,6 +300,13 @@ class Expressions:
         return indicator(self.condition(condition, negate))
 
     def _where(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Math:
+        tested = condition.args[0] if isinstance(condition, scalars.Greater) else None
+        if (
+            tested is not None
+            and scalars.Where(condition, chosen, otherwise) == scalars.sign.definition(tested)
+            and self.leaves
+        ):
+            return maths.call("sign", self(tested))
         if 0 in (chosen, otherwise) and (self.leaves or 1 in (chosen, otherwise)):
             kept = otherwise if chosen == 0 else chosen
             mask = self._indicator(condition, negate=chosen == 0)

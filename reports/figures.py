@@ -20,7 +20,14 @@ if TYPE_CHECKING:
     from showgrad.numeric.verification.verdict import Verdict
 
 _X = sympy.Symbol("x", real=True)
-_NOT_ACTIVATIONS = (scalars.log1p, scalars.expm1, scalars.log1mexp, scalars.erfc, scalars.sign)
+_NOT_ACTIVATIONS = (
+    scalars.log1p,
+    scalars.expm1,
+    scalars.log1mexp,
+    scalars.logcosh,
+    scalars.erfc,
+    scalars.sign,
+)
 
 
 def graph(context: Context) -> Iterator[Figure]:
@@ -96,7 +103,7 @@ def errors(context: Context, verdict: "Verdict") -> Iterator[Figure]:
     yield Figure(
         plots.dots(names, series, "relative error"),
         [
-            "The largest relative error against PyTorch of the result and of each input's gradient, over all "
+            "The largest relative error against PyTorch of the result and of each input’s gradient, over all "
             "samples and back ends. An error that is zero or not finite has no dot."
         ],
     )

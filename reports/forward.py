@@ -11,6 +11,7 @@ from showgrad.derive import scalars
 from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.sizes import LEADING
 from showgrad.reports import conventions, definitions, figures, maths
+from showgrad.reports.axes import unspread
 from showgrad.reports.context import Context
 from showgrad.reports.document import (
     Block,
@@ -51,8 +52,10 @@ _SELF_EXPLANATORY = (
 
 
 def _role(context: Context, var: Var) -> Text:
+    axis = context.notation.time_axes.get(var)
+    along = [f"steps along axis {axis}"] if axis else []
     if var not in context.forward.inputs:
-        return ["result"]
+        return series(["result", *along], ", ")
     spec = context.derivation.model.specs[var.name]
     facts: list[Inline | list[Inline]] = [
         text for name, text in _PROPERTIES.items() if name in spec.properties
@@ -61,10 +64,10 @@ def _role(context: Context, var: Var) -> Text:
         facts.append(["indices below ", context.notation.size(spec.classes)])
     start = (
         "initial state"
-        if any(var == each.operands[1] for each in context.printer.starts.values())
+        if any(var == unspread(each.operands[1]) for each in context.printer.starts.values())
         else "input"
     )
-    return series([start, *facts], ", ")
+    return series([start, *facts, *along], ", ")
 
 
 def _named_in_code(context: Context, var: Var) -> bool:
@@ -124,7 +127,7 @@ def _starts(context: Context, phase: Phase) -> list[Inline | list[Inline]]:
     for (state, _), shift in context.printer.starts.items():
         if isinstance(state, Var) and state in phase.targets:
             left = context.notation.variable(state, context.notation.boundary_time(shift))
-            right = context.printer.node(shift.operands[1])
+            right = context.printer.node(unspread(shift.operands[1]))
             found.append(left if left.text == right.text else maths.relation(left, "=", right))
     return found
 

@@ -7,8 +7,9 @@ from itertools import pairwise
 from statistics import fmean
 
 from showgrad.derive.derivation import Derivation
-from showgrad.derive.nodes import At, Node, Shift, Var
+from showgrad.derive.nodes import At, Node, Shift, Var, variables
 from showgrad.reports import maths
+from showgrad.reports.axes import moved_to_front
 from showgrad.reports.drawing import (
     COLOURS,
     INK,
@@ -45,7 +46,8 @@ class _Box:
 
 def _reads(node: Node) -> Iterator[Node]:
     """The variables that a node reads, with a step's slice or the step before as values of their own."""
-    if isinstance(node, Var) or (isinstance(node, At | Shift) and isinstance(node.value, Var)):
+    inner = node.value.value if isinstance(node, At) and moved_to_front(node.value) else None
+    if isinstance(inner or node, Var) or (isinstance(node, At | Shift) and isinstance(node.value, Var)):
         yield node
     else:
         for each in node.operands:
@@ -70,7 +72,7 @@ def _boxes(derivation: Derivation, printer: Printer, parameters: bool) -> list[_
         sources = []
         for each in read:
             if each not in private:
-                var = each if isinstance(each, Var) else each.value
+                var = variables(each)[0]
                 sources.append(
                     boxes.setdefault(each, _Box(printer.node(each), active=var in moving & reached))
                 )
@@ -79,7 +81,8 @@ def _boxes(derivation: Derivation, printer: Printer, parameters: bool) -> list[_
             sources.append(grouped[-1])
         layer = 1 + max((each.layer for each in sources), default=0)
         boxes[target] = _Box(printer.node(target), layer, active=target in moving & reached, sources=sources)
-    everything = [*boxes.values(), *grouped]
+    used = {source for each in boxes.values() for source in each.sources}
+    everything = [each for each in (*boxes.values(), *grouped) if each.sources or each in used]
     for box in everything:
         if not box.sources:  # An input stands just below its first use.
             box.layer = min((user.layer - 1 for user in everything if box in user.sources), default=0)
@@ -90,7 +93,7 @@ def _arranged(boxes: list[_Box]) -> tuple[list[list[_Box]], list[list[_Box]]] | 
     """The layers, with boxes near their neighbours, and each edge's path; None if a layer is too wide."""
     layers = [
         [each for each in boxes if each.layer == level]
-        for level in range(max(each.layer for each in boxes) + 1)
+        for level in range(max((each.layer for each in boxes), default=0) + 1)
     ]
     paths = []
     for box in boxes:
@@ -134,7 +137,7 @@ def drawing(derivation: Derivation, printer: Printer) -> Drawing | None:
         return None
     layers, paths = arranged
     pitch = min(48 if max(map(len, layers)) > 3 else 36, _TALLEST / len(layers))
-    if pitch < 26:
+    if pitch < 26 or not paths:
         return None
 
     def height(box: _Box) -> float:

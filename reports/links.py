@@ -9,7 +9,7 @@ from showgrad.derive.nodes import At, Edge, Node, Shift, Stack, Total, Var, vari
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import Step, Term
 from showgrad.reports import maths, symbols
-from showgrad.reports.axes import core
+from showgrad.reports.axes import core, moved_from_front, tidied, unspread
 from showgrad.reports.context import Context
 from showgrad.reports.document import Inline
 from showgrad.reports.maths import Math, atom
@@ -37,16 +37,22 @@ def source_of(step: Step) -> Var:
 
 def time_of(context: Context, step: Step) -> Expr | None:
     """t, if the step's equation is printed for one step of a loop or a sequence."""
-    return context.notation.time if step.target.steps is not None or isinstance(step.value, Stack) else None
+    per_step = step.target.steps is not None or context.one_step(step.target, step.value) is not None
+    return context.notation.time if per_step else None
 
 
 def link(context: Context, step: Step, term: Term, user: Var) -> Link:
     source, time, t = source_of(step), time_of(context, step), context.notation.time
     definition = context.forward.definitions[user]
     if user.steps is None:
-        stacked = time is not None and isinstance(definition, Stack)
+        stacked = time is not None and context.one_step(user, definition) is not None
         return Link(term, user, t - term.lag if stacked else None, source, time)
-    readers = [each for each in walk(definition) if source in each.operands]
+    nodes = list(walk(definition))
+    views = {
+        source,
+        *(each for each in nodes if context.notation.sequence(each) == source or unspread(each) == source),
+    }
+    readers = [each for each in nodes if each not in views and views.intersection(each.operands)]
     if source.steps is not None or (time is not None and all(isinstance(each, At) for each in readers)):
         return Link(term, user, t - term.lag, source, time)
     lags = {each.lag if isinstance(each, Shift) else 0 for each in readers}
@@ -91,7 +97,9 @@ def stand_in(context: Context, bold: bool = True) -> Math:
 
 def _one_step(link: Link) -> tuple[Node, Link]:
     """A term without the sum over steps or the move between them that its place in the loop brings."""
-    value = core(link.term.value)
+    value = core(tidied(link.term.value))
+    if moved_from_front(value) and link.time is not None:
+        value = value.value
     while isinstance(value, Total | Stack | Edge | Shift):
         if isinstance(value, Shift) and build.is_zero(value.value):  # It comes in at one end of the loop.
             link = replace(link, time=value.steps if value.lag < 0 else ONE)
@@ -124,7 +132,11 @@ def local_derivative(context: Context, link: Link) -> list[Inline]:
     incoming = [each for each in variables(value) if each.of is not None]
     if [each.of for each in incoming] != [link.user]:
         return []
-    slices = [each for each in walk(value) if isinstance(each, At) and each.value == incoming[0]]
+    slices = [
+        each
+        for each in walk(value)
+        if isinstance(each, At) and context.notation.sequence(each.value) == incoming[0]
+    ]
     gradient = slices[0] if slices and link.user_time is not None else incoming[0]
     expr, operands = build.expression(value)
     others = [each for each in operands if each != gradient]

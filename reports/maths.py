@@ -160,13 +160,23 @@ def listed(items: Sequence[Math], separator: str = ",") -> Math:
     return row([*(glue(each, mark) for each in items[:-1]), items[-1]], Level.RELATION)
 
 
+def _head(piece: Math) -> Math:
+    """What comes before the first possible break."""
+    return _head(piece.parts[0]) if piece.parts else piece
+
+
 def fenced(inner: Math, fences: str = "()") -> Math:
     """Brackets grow with their contents. Split across lines, they take a fixed size instead."""
     left, right = _FENCES[fences]
     width = 0.8 if inner.tall else 0.45
 
     def around(opening: str, closing: str) -> Math:
-        return glue(atom(opening + left, fences[0], width), inner, atom(closing + right, fences[1], width))
+        start, rest = (
+            atom(opening + left, fences[0], width),
+            glue(inner, atom(closing + right, fences[1], width)),
+        )
+        # Deeply nested calls have no operator to break at, so they may break after a bracket.
+        return row([start, rest], Level.ATOM) if _head(inner).width > UNBREAKABLE / 2 else glue(start, rest)
 
     if not inner.tall:
         return around("", "")
@@ -211,7 +221,9 @@ def juxtaposed(factors: Sequence[Math], loosest: Level = Level.PRODUCT) -> Math:
     closed, open_ended = _factors(factors, loosest)
     parts = [closed[0]]
     for before, factor in zip(closed, closed[1:], strict=False):  # noqa: RUF007
-        wordy = any(re.search(r"\\math(rm|bf)\{[A-Za-z]{2}", each.tex[:12]) for each in (before, factor))
+        wordy = any(
+            re.search(r"\\math(rm|bf)\{[A-Za-z]{2}|\\text", each.tex[:12]) for each in (before, factor)
+        )
         gap = atom(r"\," if wordy or before.tall or factor.tall else " ", " ", 0.2)
         parts.append(glue(sign("·") if factor.text[0].isdigit() else gap, factor))
     return row(parts, Level.OPERATOR if open_ended else min(Level.PRODUCT, *(each.level for each in closed)))

@@ -6,7 +6,9 @@ import numpy as np
 
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.errors import InputError
+from showgrad.derive.model import Model
 from showgrad.derive.nodes import Edge, Shift, Stack, Var, variables, walk
+from showgrad.derive.signature import Binding
 from showgrad.numeric.verification import sizing
 from showgrad.numeric.verification.arithmetic import Floats
 from showgrad.numeric.verification.point import Point
@@ -17,8 +19,23 @@ from showgrad.reports.document import Block, Figure, Section, paragraph
 from showgrad.reports.plots import Series
 from showgrad.reports.style import ReportError
 
-_STEPS, _WIDTH = 31, 16
-_METHOD = f"Inputs are random, weights have variance 1/fan-in, and the free sizes are {_WIDTH}."
+_STEPS, _WIDTHS, _MOST_ELEMENTS = 31, (16, 8, 4), 2_000_000
+_METHOD = "Inputs are small random arrays, and weights have variance 1/fan-in."
+
+
+def _binding(model: Model) -> Binding | None:
+    """The widest sizes at which the model is quick to run, if there are any."""
+    for width in _WIDTHS:
+        wanted = dict.fromkeys(model.signature.size_names, width) | dict.fromkeys(
+            sizing.time_names(model), _STEPS
+        )
+        try:
+            sizes = sizing.fitted(model, wanted, {})
+        except InputError:
+            continue
+        if sizing.cost(model, sizes)[0] <= _MOST_ELEMENTS:
+            return sizing.binding_of(sizes)
+    return None
 
 
 def gradient_norms(derivation: Derivation) -> dict[Var, list[float]]:
@@ -33,13 +50,7 @@ def gradient_norms(derivation: Derivation) -> dict[Var, list[float]]:
         isinstance(each, Stack | Edge) for each in ends
     ):
         return {}
-    try:
-        wanted = {
-            name: _STEPS if name in sizing.time_names(model) else _WIDTH
-            for name in model.signature.size_names
-        }
-        binding = sizing.binding_of(sizing.fitted(model, wanted, {}))
-    except InputError:
+    if (binding := _binding(model)) is None:
         return {}
     rng, sampler, order = np.random.default_rng(0), Sampler(model), -shifts[0].lag
     seeds = [np.zeros(binding.shape(each.shape)) for each in forward.outputs]
@@ -74,7 +85,7 @@ def comparison(derivations: Iterable[Derivation]) -> Figure:
             raise ReportError(f"{derivation.model.name} does not return the values of a recurrence")
         series.append(_curve(derivation.model.name, max(norms.values(), key=lambda each: each[-1])))
     return _figure(
-        series, "The norm of the state's gradient, for a loss that depends on the last step alone."
+        series, "The norm of the state’s gradient, for a loss that depends on the last step alone."
     )
 
 
@@ -82,9 +93,9 @@ def section(context: Context) -> Iterator[Block]:
     if norms := gradient_norms(context.derivation):
         series = [_curve(context.symbol(state), each) for state, each in norms.items()]
         text = paragraph(
-            "Each step back multiplies a state's gradient by the same kind of local derivatives, so over "
+            "Each step back multiplies a state’s gradient by the same kind of local derivatives, so over "
             "many "
             "steps it tends to shrink or grow geometrically. The figure runs the equations above for a loss "
             "that depends on the last step alone. A straight line is a constant factor per step."
         )
-        yield Section("Gradients through time", [text, _figure(series, "The norm of each state's gradient.")])
+        yield Section("Gradients through time", [text, _figure(series, "The norm of each state’s gradient.")])

@@ -186,7 +186,7 @@ def write(document: Document) -> str:
     body = pandoc.with_formulas(
         lambda convert: "\n".join(_Writer(convert, images).blocks(document.blocks)), "html"
     )
-    font = b64encode(resources.files(__package__).joinpath("math.woff").read_bytes()).decode()
+    font = b64encode(resources.files("showgrad.reports").joinpath("math.woff").read_bytes()).decode()
     title = escape(document.title)
     return "\n".join(
         [

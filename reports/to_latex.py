@@ -40,7 +40,7 @@ _CHINESE = r"""\usepackage{iftex}
   \IfFileExists{CJKutf8.sty}{}{\PackageError{showgrad}{Chinese text needs the CJK package and its fonts:
     install latex-cjk-chinese (Debian, Ubuntu), or cjk and arphic (TeX Live)}{}}
   \usepackage{CJKutf8}
-  \newcommand{\chinese}[1]{\begin{CJK}{UTF8}{gbsn}#1\end{CJK}}
+  \DeclareRobustCommand{\chinese}[1]{\begin{CJK}{UTF8}{gbsn}#1\end{CJK}}
 \else
   \usepackage[scheme=plain]{ctex}
 \fi"""
@@ -48,7 +48,7 @@ _FALLBACKS = {
     r"\toprule": r"\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}"
     r"\providecommand{\bottomrule}{\hline}",
     r"\color": r"\providecommand{\color}[2][]{}",
-    r"\resizebox": r"\providecommand{\resizebox}[3]{#3}",
+    r"\resizebox": r"\providecommand{\resizebox}[3]{\mbox{#3}}",
     r"\chinese": r"\providecommand{\chinese}[1]{#1}",
     r"\anychar": r"\providecommand{\anychar}[2]{\ifdefined\Umathcode#2\else[U+#1]\fi}",
 }
@@ -145,7 +145,7 @@ class _Writer:
             case Items():
                 yield r"\begin{itemize}\raggedright\setlength{\itemsep}{0pt}\setlength{\parskip}{2pt}"
                 yield from (rf"\item {_text(each)}" for each in block.items)
-                yield r"\end{itemize}"
+                yield r"\csname @endparpenalty\endcsname=9000 \end{itemize}"
             case Display():
                 yield from self._display(block)
             case Table():

@@ -125,7 +125,7 @@ class _Writer:
                     body = self.text(block.text)
                     yield f"#block(width: 100%, above: {space}, sticky: {sticky}, par({body}))"
                 case Items():
-                    sticky = "true" if isinstance(after, Display) else "false"
+                    sticky = "true" if isinstance(after, Display) and len(block.items) < 3 else "false"
                     yield f"#block(sticky: {sticky}, list({', '.join(map(self.text, block.items))}))"
                 case Display():
                     yield self._display(block)
@@ -148,8 +148,10 @@ class _Writer:
             number = f'[#"({row.number})";{anchor}]' if row.number else "[]"
             rows.append(f"({self.formula(row.left)}, {self.formula(row.right)}, {number})")
         frame = ", stroke: 0.6pt, inset: 0.9em" if display.boxed else ""
-        whole = "false" if len(rows) <= 4 else "true"
-        return f"#block(width: 100%, spacing: 1.2em, breakable: {whole}{frame}, aligned({', '.join(rows)}))"
+        breakable = "true" if len(rows) > (16 if display.boxed else 3) else "false"
+        return (
+            f"#block(width: 100%, spacing: 1.2em, breakable: {breakable}{frame}, aligned({', '.join(rows)}))"
+        )
 
     def _table(self, table: Table) -> str:
         widths, _ = layout.columns(table, _WIDTH)

@@ -38,6 +38,8 @@ def _quotient_rule(body: Expr, x: Expr, show: Expressions) -> Math:
     top, bottom = body.as_numer_denom() if body.has(sympy.sinh) else sympy.fraction(body)
 
     def times(left: Expr, right: Expr) -> Math:
+        if left == right:
+            return show(left * right)
         factors = [maths.tight(show(each), maths.Level.PRODUCT) for each in (left, right)]
         return maths.infix("·", factors, maths.Level.PRODUCT)
 

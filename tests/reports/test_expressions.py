@@ -91,3 +91,10 @@ def test_long_formulas_break_at_operators_and_lose_nothing():
     assert all(each.width <= 20 and r"\left" not in each.tex for each in lines)
     assert all(each.text.startswith(" + ") for each in lines[1:])
     assert "".join(each.text for each in lines) == piece.text
+
+
+def test_nested_calls_break_after_a_bracket():
+    nested = x
+    for _ in range(16):
+        nested = sympy.tanh(nested)
+    assert max(each.width for each in maths.lines(expression(nested), 20)) <= 20

@@ -98,3 +98,13 @@ def test_without_latexify_sympy_sets_a_definition_and_pseudocode_is_code(monkeyp
     monkeypatch.setitem(sys.modules, "latexify.codegen", None)
     assert definitions.definition(scalars.sigmoid).tex == r"\frac{1}{1 + e^{-x}}"
     assert layout.plain(definitions.pseudocode(momentum).lines[1].text) == "v ← mu * v + g"
+
+
+def test_a_model_too_large_to_run_quickly_has_no_lag_figure():
+    @sg.model(x="T 20000", h="20000", W="20000 20000")
+    def wide(x, h, W):
+        for x_t in x:
+            h = sg.tanh(x_t + h @ W)
+        return h
+
+    assert memory.gradient_norms(sg.differentiate(wide)) == {}

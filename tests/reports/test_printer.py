@@ -89,3 +89,33 @@ def test_a_state_with_two_starts_shows_the_second_by_cases():
         return h
 
     assert any("{other if t = 1; h_{t−1} otherwise}" in each for each in forward(two_starts))
+
+
+def test_steps_along_the_second_axis_are_still_steps():
+    @sg.model(x="B T D", h="D", W="D D")
+    def batch_first(x, h, W):
+        hs = []
+        for t in range(x.shape[1]):
+            h = tanh(x[:, t] @ W + h)
+            hs.append(h)
+        return stack(hs, axis=1)
+
+    assert forward(batch_first) == ["a^h_t = x_t W + h_{t−1}", "h_t = tanh(a^h_t)", "y_t = h_t"]
+    assert "∂L/∂x_t = δ^h_t Wᵀ" in backward(batch_first)
+    assert "input, steps along axis 1" in reports.text(sg.differentiate(batch_first))
+
+
+def test_what_holds_only_for_a_single_step_says_so():
+    @sg.model(x="T D", h="D")
+    def last_but_one(x, h):
+        for x_t in x:
+            before = h
+            h = tanh(h * x_t)
+        return before
+
+    assert any(each.startswith("∂L/∂h_0") and "∂L/∂y if T = 1" in each for each in backward(last_but_one))
+
+
+def test_a_condition_is_not_buried_by_the_reshape_that_broadcasts_it():
+    model = sg.formula("where((s > 0)[:, None], X, 0)", X="n d", s="n")
+    assert forward(model) == ["y = X ⊙ 𝕀[s > 0]"]

@@ -29,6 +29,8 @@ def printed(node, rows):
 
 
 def multiplied(text, arrays, rows):
+    if text.startswith("tr("):
+        return np.trace(multiplied(text[3:-1], arrays, rows))
     factors = []
     for word in text.split():
         array = arrays[word[0]]

@@ -155,8 +155,8 @@ def test_a_book_is_written_in_every_format(derivation_of, pdflatex, pdftotext):
     document = book(derivation_of)
     for pdf in (formats.write(document, ".pdf"), pdflatex(formats.write(document, ".tex").decode())):
         assert re.search(r"Contents.*\(2\.2\)\(1\.2\)\(2\.3\)", pdftotext(pdf), re.DOTALL)
-    assert '<a href="#s2.5">' in formats.write(document, ".html").decode()
-    assert "  - 2.5 More" in formats.write(document, ".md").decode()
+    assert re.search(r'<a href="#s(2\.\d)">\1&ensp;More', formats.write(document, ".html").decode())
+    assert re.search(r"  - 2\.\d More", formats.write(document, ".md").decode())
 
 
 def test_a_reference_to_nothing_is_refused():
