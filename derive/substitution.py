@@ -16,7 +16,7 @@ from numbers import Real
 from typing import Any
 
 from showgrad.derive import build, nodes
-from showgrad.derive.errors import InputError
+from showgrad.derive.errors import InputError, ShapeError
 from showgrad.derive.model import Model
 from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.program import Equation, Program
@@ -25,6 +25,7 @@ from showgrad.derive.reading.function import Reading
 from showgrad.derive.reading.source import surroundings, syntax
 from showgrad.derive.reading.statements import is_helper
 from showgrad.derive.signature import nearest
+from showgrad.derive.sizes import shape_text
 
 _ZEROS = "zeros_shaped_like"
 _LINEAR = (
@@ -83,6 +84,10 @@ class Substituted(Model):
 
     def bind(self, /, **constants: Any) -> Model:
         return Substituted(self.written, self.shapes, super().bind(**constants).constants)
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(tree) if isinstance(each, ast.Name)}
 
 
 def _stored(tree: ast.AST) -> list[str]:
@@ -154,6 +159,7 @@ class _Rewriting:
         self, old: Callable[..., Any], name: str, values: Mapping[str, ast.expr], inputs: tuple[str, ...] = ()
     ) -> Any:
         tree, replacer = _definition(old, name), _Replacer(values)
+        own = _names(tree)
         replacer.generic_visit(tree)
         documented = ast.get_docstring(tree) is not None
         tree.body[documented:documented] = replacer.held(
@@ -161,17 +167,10 @@ class _Rewriting:
         )
         self.seen |= replacer.seen
         names = {**surroundings(old), _ZEROS: self.functions["zeros_like"]}
-        for call in (each for value in values.values() for each in ast.walk(value)):
-            if (
-                isinstance(call, ast.Name)
-                and call.id in self.functions
-                and call.id not in old.__code__.co_names
-            ):
-                names[call.id] = self.functions[call.id]
+        names |= {key: each for key, each in self.functions.items() if key not in own}
         if rest := {key: value for key, value in values.items() if key not in replacer.seen}:
             self._open.add(old)
-            read = {each.id for each in ast.walk(tree) if isinstance(each, ast.Name)}
-            names |= {key: self._helper(names[key], rest) for key in sorted(read & names.keys())}
+            names |= {key: self._helper(names[key], rest) for key in sorted(own & names.keys())}
             self._open.remove(old)
         code = f"{ast.unparse(tree)}\n"
         file = f"<{blake2b(code.encode(), digest_size=8).hexdigest()}>/{name}"
@@ -198,6 +197,15 @@ def _value(name: str, given: object) -> ast.expr:
     raise InputError(f'{name} must be given a finite number, or a formula such as "1 - f", not {given!r}')
 
 
+def _check_shapes(before: Program, after: Program) -> None:
+    """A formula is broadcast to the value that it replaces, and never the other way."""
+    for var in after.definitions:
+        shapes = [each.shape for each in (*before.definitions, *before.inputs) if each.name == var.name]
+        if shapes and var.shape not in shapes:
+            old, new = shape_text(shapes[0]), shape_text(var.shape)
+            raise ShapeError(f"{var.name} is {old}, and this substitution would make it {new}")
+
+
 def substitute(
     model: Model, values: Mapping[str, object], functions: Mapping[str, Callable[..., Any]]
 ) -> Model:
@@ -217,5 +225,5 @@ def substitute(
     given = ", ".join(f"{name} = {ast.unparse(tree)}" for name, tree in trees.items())
     function.__doc__ = f"{model.doc}\n\nHere {given}.".strip()
     result = Substituted(function, model.shapes, model.constants)
-    result.reading  # noqa: B018  An unknown name in a formula is refused now.
+    _check_shapes(model.program, result.program)
     return result

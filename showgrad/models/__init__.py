@@ -75,7 +75,8 @@ class Catalog(Mapping[str, Model]):
     def entry_of(self, model: Model) -> Entry | None:
         """The entry that a model is, perhaps with other constants. A user's namesake is not one."""
         found = self.entries.get(model.name)
-        return found if found and found.function is model.written and found.shapes == model.shapes else None
+        same = found and found.function.__code__ is model.written.__code__ and found.shapes == model.shapes
+        return found if same else None
 
     def __getitem__(self, name: str) -> Model:
         if name not in self.entries:

@@ -21,7 +21,7 @@ def mse(y_hat: Array, y: Array) -> Array:
 
 @entry(p="N C: simplex", q="N C: positive simplex")
 def cross_entropy(p: Array, q: Array) -> Array:
-    """The cross-entropy of a model's distribution q against the true one p, averaged over the batch."""
+    """The cross-entropy of a predicted distribution q against the true one p, averaged over the batch."""
     L = -sg.sum(p * sg.log(q)) / len(p)
     return L
 
@@ -36,7 +36,7 @@ def softmax_cross_entropy(z: Array, y: Array) -> Array:
 
 @entry(p="N C: positive simplex", q="N C: positive simplex")
 def kl_divergence(p: Array, q: Array) -> Array:
-    """The relative entropy of the true distribution p to a model's q, averaged over the batch."""
+    """The relative entropy of the true distribution p to a predicted one q, averaged over the batch."""
     L = sg.sum(p * (sg.log(p) - sg.log(q))) / len(p)
     return L
 

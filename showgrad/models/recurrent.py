@@ -104,7 +104,7 @@ def rnn_language_model(
         o = h @ W_hq + b_q
         ell = cross_entropy(o, y_t)
         losses.append(ell)
-    L = stack(losses).mean()
+    L = sum(losses) / len(x)
     return L
 
 

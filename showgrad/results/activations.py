@@ -30,7 +30,7 @@ _FAR = 10
 
 @dataclass(frozen=True)
 class Extreme:
-    """A value that is taken at a point, or approached at ±∞, or with `throughout` taken on that whole side."""
+    """A value that is taken at a point, approached at ±∞, or with `throughout` taken on that whole side."""
 
     value: Expr
     at: Expr
@@ -69,10 +69,7 @@ def _stationary(half: Expr) -> Iterator[Expr]:
 
 
 def _limits(halves: list[Expr], point: Expr) -> tuple[Expr, ...]:
-    return tuple(
-        sympy.limit(each.rewrite(sympy.exp) if each.has(sympy.tanh) else each, _DISTANCE, point)
-        for each in halves
-    )
+    return tuple(sympy.limit(each, _DISTANCE, point) for each in halves)
 
 
 def _candidates(halves: list[Expr], limits: tuple[Expr, ...]) -> list[Extreme]:
@@ -90,6 +87,8 @@ def properties(model: Model) -> Properties:
     """Derived from a model of one input `x` that is smooth everywhere but perhaps at zero."""
     derivation = Derivation(model)
     function = in_sympy(scalar_expression(derivation.forward, derivation.forward.outputs[0]))
+    # SymPy finds limits of the exponential form at once, and of nested tanh hardly at all.
+    function = function.replace(sympy.tanh, lambda u: 2 / (1 + sympy.exp(-2 * u)) - 1)
     halves = [function.subs(X, side * _DISTANCE).doit() for side in _SIDES]
     slopes = [side * half.diff(_DISTANCE) for side, half in zip(_SIDES, halves, strict=True)]
     limits, slope_limits = _limits(halves, sympy.oo), _limits(slopes, sympy.oo)
@@ -153,7 +152,8 @@ def _saturation(found: Properties) -> Block:
     if not flat:
         return say("The slope tends to zero on neither side, so the function does not saturate.")
     return say(
-        "The function saturates {}: at {} its slope is {}, so {} gradient passes a unit that is driven that far.",
+        "The function saturates {}: at {} its slope is {}, so {} gradient passes a unit that is driven that "
+        "far.",
         "on both sides" if len(flat) == 2 else f"on the {('left', 'right')[flat[0]]}",
         equal(X, _FAR * _SIDES[flat[0]]),
         rounded(slope := found.far_slopes[flat[0]], 2),

@@ -118,4 +118,4 @@ def sections(context: Context) -> list[Section]:
         Display([_equation(context, each) for each in recurrences]),
         say("On random inputs, this agrees with going step by step to a relative error below {}.", tolerance),
     ]
-    return [Section("Closed form", blocks)]
+    return [Section("Unrolling the recurrence", blocks)]

@@ -64,9 +64,9 @@ def plain_descent() -> Section:
         "Gradient descent",
         [
             say(
-                "Let {g} be the gradient of the loss, averaged over a batch, in one parameter {theta}. A change "
-                "{Delta} alters the loss by about {}, but only while it is small. Charge for its size, with the "
-                "learning rate {eta} setting the price, and take the best change:",
+                "Let {g} be the gradient of the loss, averaged over a batch, in one parameter {theta}. A "
+                "change {Delta} alters the loss by about {}, but only while it is small. Charge for its "
+                "size, with the learning rate {eta} setting the price, and take the best change:",
                 expression(G * DELTA, [G, DELTA]),
             ),
             shown(
@@ -100,25 +100,27 @@ def momentum() -> Section:
     )
     built_up = sympy.cancel(summed * ratio / G)
     curves = [
-        Series(equal(MU, each), range(1, STEPS + 1), valley_loss(path(lr=_LR, momentum=each)))
+        Series(equal(MU, each), range(1, STEPS + 1), valley_loss(path(lr=_LR, momentum=each)).tolist())
         for each in (0.0, 0.5, 0.78)
     ]
     blocks: list[Block] = [
         say(
-            "In a narrow valley, the gradient mostly points across it, and changes sign at every step. A velocity "
-            "{v} that adds up the gradients, starting from zero, cancels that part and builds up the rest."
+            "In a narrow valley, the gradient mostly points across it, and changes sign at every step. A "
+            "velocity {v} that adds up the gradients, starting from zero, cancels that part and builds up "
+            "the rest."
         ),
         pseudocode(heavy_ball, "A step with momentum, as PyTorch takes it."),
         say("If the gradient stays the same, then after {k} steps"),
         shown("v", product(maths.fraction(math(built_up), math(ratio)), G)),
         say(
-            "which for {} grows to {} times the plain step. The other common form keeps a moving average instead.",
+            "which for {} grows to {} times the plain step. The other common form keeps a moving average "
+            "instead.",
             *(equal(MU, 0.9), 1 / ratio.subs(MU, sympy.Rational(9, 10))),
         ),
         pseudocode(moving_average, "A step with momentum, as a moving average."),
         say(
-            "Its velocity is always {} times the first form's, so it is the first form with learning rate {}. "
-            "With {}, both reduce to {}, which is plain gradient descent.",
+            "Its velocity is always {} times the first form's, so it is the first form with learning rate "
+            "{}. With {}, both reduce to {}, which is plain gradient descent.",
             *(
                 ratio,
                 ETA * ratio,
@@ -158,12 +160,13 @@ def against_pytorch() -> Section:
         "Weight decay, and a comparison with PyTorch",
         [
             say(
-                "Weight decay adds the gradient of the L2 penalty before either rule is applied, so it passes "
-                "through the velocity too."
+                "Weight decay adds the gradient of the L2 penalty before either rule is applied, so it "
+                "passes through the velocity too."
             ),
             pseudocode(penalised, "The gradient with weight decay."),
             say(
-                "In the valley above, each of these pairs takes the same {} steps, to a relative error below {}.",
+                "In the valley above, each of these pairs takes the same {} steps, to a relative error "
+                "below {}.",
                 STEPS,
                 tolerance,
             ),

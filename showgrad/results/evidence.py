@@ -87,7 +87,7 @@ def symbolic_gradients(derivation: Derivation, dy: Array, /, **inputs: Array) ->
 
 
 def random_inputs(model: Model, seed: int = 0, **wanted: int) -> dict[str, Array]:
-    """Standard normal inputs, and weights of variance 1/fan-in. Sizes that are not given are 4, or near it."""
+    """Standard normal inputs, and weights of variance 1/fan-in. Other sizes are 4, or near it."""
     values = sizing.fitted(model, {name: wanted.get(name, 4) for name in model.signature.size_names}, {})
     sampler = Sampler(model)
     return dict(

@@ -104,7 +104,7 @@ def variances() -> Section:
     w_i, x_i, a, x = sympy.symbols("w_i x_i a x")
     unit = maths.over("Σ", equal("i", 1), math(w_i * x_i), math(N_IN))
     return Section(
-        "Xavier's and Kaiming's variances",
+        "Xavier’s and Kaiming’s variances",
         [
             say(
                 "Draw the weights independently, with mean zero and variance {v}. A unit adds up {n_in} "
@@ -112,15 +112,15 @@ def variances() -> Section:
             ),
             shown(variance(a), variance(unit), product(gain(N_IN), expected(x**2))),
             say(
-                "If the activation is close to the identity, as tanh is near zero, each layer multiplies the "
-                "variance of the signal by {}. On the way back, it multiplies that of the gradient by {}. Both "
-                "cannot be 1, so Xavier initialisation makes their mean 1:",
+                "If the activation is close to the identity, as tanh is near zero, each layer multiplies "
+                "the variance of the signal by {}. On the way back, it multiplies that of the gradient by "
+                "{}. Both cannot be 1, so Xavier initialisation makes their mean 1:",
                 *(gain(N_IN), gain(N_OUT)),
             ),
             shown(VARIANCE, xavier()),
             say(
-                "Uniform weights have that variance if they reach to {} on each side. A rectifier passes only part "
-                "of a normal pre-activation's power:",
+                "Uniform weights have that variance if they reach to {} on each side. A rectifier passes "
+                "only part of a normal pre-activation's power:",
                 maths.root(math(uniform_bound(xavier()) ** 2)),
             ),
             Display(
@@ -133,7 +133,8 @@ def variances() -> Section:
                 ]
             ),
             say(
-                "Kaiming initialisation makes up for that, and keeps the variance of the signal. For the rectifier,"
+                "Kaiming initialisation makes up for that, and keeps the variance of the signal. For the "
+                "rectifier,"
             ),
             shown(VARIANCE, kaiming()),
             say(
@@ -184,10 +185,10 @@ def symmetry() -> Section:
         "Why equal weights never separate",
         [
             say(
-                "Give two hidden units of a perceptron the same incoming weights, bias and outgoing weights. They "
-                "compute the same value, and the backward equations, run on symbols, give them the same gradients. "
-                "So they are still equal after a step, and after any number of steps. All-zero weights make every "
-                "unit such a twin, and the layer acts as a single unit."
+                "Give two hidden units of a perceptron the same incoming weights, bias and outgoing "
+                "weights. They compute the same value, and the backward equations, run on symbols, give "
+                "them the same gradients. So they are still equal after a step, and after any number of "
+                "steps. All-zero weights make every unit such a twin, and the layer acts as a single unit."
             ),
             say("Here eight sigmoid units are trained for {} steps to fit the sines of two inputs.", steps),
             table(["Initial weights", "Hidden units afterwards", "Mean squared error"], rows),

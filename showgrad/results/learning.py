@@ -70,15 +70,16 @@ def xor() -> Section:
         "Why a perceptron cannot fit XOR",
         [
             say(
-                "A perceptron answers 1 where its score {} is positive, and 0 elsewhere. XOR asks four things of it.",
+                "A perceptron answers 1 where its score {} is positive, and 0 elsewhere. XOR asks four "
+                "things of it.",
                 total(w_1 * x_1, w_2 * x_2, b),
             ),
             table(["First input", "Second input", "XOR", "Condition"], rows),
             say("Add the two middle conditions, and then the two outer ones:"),
             Display([line(both, 0, relation=">"), line(both, 0, relation="≤")]),
             say(
-                "No weights meet both, and a linear program finds none either. One hidden layer is enough, though. "
-                "With two rectifiers, solving for the output weights gives"
+                "No weights meet both, and a linear program finds none either. One hidden layer is enough, "
+                "though. With two rectifiers, solving for the output weights gives"
             ),
             shown(applied(maths.operator("XOR"), x_1, x_2), output.subs(fit)),
         ],
@@ -107,9 +108,9 @@ def polynomial_errors(degree: int) -> tuple[float, float, float]:
 def bias_and_variance() -> Section:
     derived = expected_square_error()
     degrees = range(10)
-    bias, spread, measured = np.array([polynomial_errors(each) for each in degrees]).T
+    bias, spread, measured = np.array([polynomial_errors(each) for each in degrees]).T.tolist()
     formula = sympy.lambdify((F, MEAN, SPREAD, SIGMA), derived)
-    agree(formula(bias**0.5, 0, spread**0.5, _NOISE), measured, "bias² + variance + noise", 0.01)
+    agree(formula(np.sqrt(bias), 0, np.sqrt(spread), _NOISE), measured, "bias² + variance + noise", 0.01)
     curves = [
         Series("test error", degrees, measured),
         Series("squared bias", degrees, bias),
@@ -122,22 +123,23 @@ def bias_and_variance() -> Section:
         "Bias, variance and noise",
         [
             say(
-                "At one input, let the target be {}: the truth, and noise of mean zero and variance {}. A model's "
-                "prediction depends on its training set, so write it as {}: its mean, and a deviation of variance "
-                "{}. The noise and the deviation are independent, so when the square is multiplied out, every term "
-                "that holds either just once has mean zero. That leaves",
+                "At one input, let the target be {}: the truth, and noise of mean zero and variance {}. A "
+                "model's prediction depends on its training set, so write it as {}: its mean, and a "
+                "deviation of variance {}. The noise and the deviation are independent, so when the square "
+                "is multiplied out, every term that holds either just once has mean zero. That leaves",
                 *(equal(y, total(F, EPSILON)), SIGMA**2, equal(y_hat, total(MEAN, DELTA)), SPREAD**2),
             ),
             shown(expected(math((y - y_hat) ** 2)), total(*parts)),
             say(
-                "These are the squared bias, the variance and the noise. A more flexible model trades the first for "
-                "the second, regularisation trades the second for the first, and nothing removes the third."
+                "These are the squared bias, the variance and the noise. A more flexible model trades the "
+                "first for the second, regularisation trades the second for the first, and nothing removes "
+                "the third."
             ),
             Figure(
                 plots.curves(curves, "degree of the polynomial"),
                 text(
-                    "Polynomials fitted to {} noisy points of a sine, over {} training sets. The three parts add up "
-                    "to the error on fresh targets to within 1%.",
+                    "Polynomials fitted to {} noisy points of a sine, over {} training sets. The three "
+                    "parts add up to the error on fresh targets to within 1%.",
                     *(_POINTS, f"{_TRIALS:,}"),
                 ),
             ),

@@ -28,7 +28,7 @@ from showgrad.results.writing import (
 )
 
 _CLASSES = 3
-P_I, P_J, Y_I, Y_J, Y_REST, Q_I = sympy.symbols("p_i p_j y_i y_j Y q_i", positive=True)
+P_I, P_J, Y_I, Y_J, LABEL_SUM, Q_I = sympy.symbols("p_i p_j y_i y_j Y q_i", positive=True)
 
 
 def softmax_slope(same: bool) -> Expr:
@@ -42,7 +42,7 @@ def softmax_slope(same: bool) -> Expr:
 def score_gradient() -> Expr:
     """∂L/∂z_j for one example, where Y is the sum of its labels."""
     z = symbol_array("z", 1, 2)
-    loss = symbolic_value(sg.catalog["softmax_cross_entropy"], z=z, y=[[Y_J, Y_REST - Y_J]])
+    loss = symbolic_value(sg.catalog["softmax_cross_entropy"], z=z, y=[[Y_J, LABEL_SUM - Y_J]])
     slope = loss.diff(z[0, 0]).subs({z[0, 0]: sympy.log(P_J), z[0, 1]: sympy.log(1 - P_J)})
     return sympy.expand(sympy.cancel(slope))
 
@@ -77,13 +77,13 @@ def _labels(context: Context) -> Section:
     import torch
 
     general = score_gradient()
-    soft, gradient = general.subs(Y_REST, 1), sympy.lambdify((P_J, Y_J, Y_REST), general)
+    soft, gradient = general.subs(LABEL_SUM, 1), sympy.lambdify((P_J, Y_J, LABEL_SUM), general)
     z_j, model = math("z_j"), context.derivation.model
     own, others = (
         -Y_J / P_J * softmax_slope(True).subs(P_I, P_J),
         sympy.expand(-Y_I / P_I * softmax_slope(False)),
     )
-    prove(own + others.subs(Y_I, Y_REST - Y_J), general, "the two cases add up to the gradient")
+    prove(own + others.subs(Y_I, LABEL_SUM - Y_J), general, "the two cases add up to the gradient")
 
     inputs = random_inputs(model, N=1, C=5)
     p, classes = sg.softmax(inputs["z"]), np.array([3])
@@ -110,7 +110,7 @@ def _labels(context: Context) -> Section:
             ),
             say(
                 "A score {z_j} reaches the loss through every probability. With {},",
-                equal(Y_REST, _summed(Y_I)),
+                equal(LABEL_SUM, _summed(Y_I)),
             ),
             shown(
                 slope,
@@ -133,8 +133,9 @@ def _labels(context: Context) -> Section:
                 ]
             ),
             say(
-                "A batch of {N} divides these by {N}. They agree with PyTorch's cross-entropy to {}, and so does "
-                "the form with {Y} for labels that do not sum to 1, which PyTorch does not normalise either.",
+                "A batch of {N} divides these by {N}. They agree with PyTorch's cross-entropy to {}, and so "
+                "does the form with {Y} for labels that do not sum to 1, which PyTorch does not normalise "
+                "either.",
                 tolerance,
             ),
         ],
@@ -163,9 +164,9 @@ def _three_entropies(context: Context) -> Section:
             say("Class by class, the last two add up to the first:"),
             shown(total(*names[1:]), _summed(sympy.expand(terms[1] + terms[2])), names[0]),
             say(
-                "The entropy {} does not depend on {q}, so cross-entropy and divergence have the same gradient in "
-                "{q}, and training on either gives the same model. On random distributions, PyTorch's entropy and "
-                "divergence add up to the cross-entropy to {}.",
+                "The entropy {} does not depend on {q}, so cross-entropy and divergence have the same "
+                "gradient in {q}, and training on either gives the same model. On random distributions, "
+                "PyTorch's entropy and divergence add up to the cross-entropy to {}.",
                 *(names[1], tolerance),
             ),
         ],

@@ -62,8 +62,8 @@ def _collapse(context: Context) -> Section:
             ),
             Display([line(bold("W"), matrices(weight)), line(bold("b"), matrices(bias))]),
             say(
-                "The same step joins any number of layers, so depth adds nothing without an activation. On random "
-                "inputs, the two layers and the single one agree to {}.",
+                "The same step joins any number of layers, so depth adds nothing without an activation. On "
+                "random inputs, the two layers and the single one agree to {}.",
                 tolerance,
             ),
         ],
@@ -110,19 +110,20 @@ def _output_size(context: Context) -> Section:
         "The size of the output",
         [
             say(
-                "Take an axis of length {F}, with padding {p} at each end, and a window of {k} entries that moves "
-                "by {s}. Count the windows from 0. Window {j} fits if"
+                "Take an axis of length {F}, with padding {p} at each end, and a window of {k} entries that "
+                "moves by {s}. Count the windows from 0. Window {j} fits if"
             ),
             shown(_window_end().subs(D, 1), F + 2 * P, relation="≤"),
             say(
-                "Solving for the largest whole {j}, and counting window 0 too, gives the length of the output:"
+                "Solving for the largest whole {j}, and counting window 0 too, gives the length of the "
+                "output:"
             ),
             shown("F_out", size_math(dilated=False)),
             say("With dilation {d}, the entries of a window are {d} apart, so"),
             shown("F_out", size_math(dilated=True)),
             say(
-                "This holds for convolution and pooling alike, along each axis. PyTorch gives the same length for "
-                "every combination of small values that was tried."
+                "This holds for convolution and pooling alike, along each axis. PyTorch gives the same "
+                "length for every combination of small values that was tried."
             ),
         ],
     )
@@ -174,8 +175,8 @@ def _layers(context: Context) -> Section:
         [
             table(["Value", "Layer", "Shape for one image", "Parameters", "Count"], rows),
             say(
-                "There are {} parameters, and {} of them are in the fully connected layers. The same network made "
-                "of the layers of {} has the same shapes and counts.",
+                "There are {} parameters, and {} of them are in the fully connected layers. The same "
+                "network made of the layers of {} has the same shapes and counts.",
                 *(f"{int(sum(counts)):,}", f"{float(dense / sum(counts)):.0%}", Code("torch.nn")),
             ),
         ],

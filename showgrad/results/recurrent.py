@@ -81,13 +81,14 @@ def _vanishing(context: Context) -> Section:
     )
     blocks: list[Block] = [
         say(
-            "Let the loss depend on the last step alone, and let {rho} be the largest singular value of {}. Each "
-            "step back multiplies the state's gradient by that matrix{}. After {k} steps,",
+            "Let the loss depend on the last step alone, and let {rho} be the largest singular value of {}. "
+            "Each step back multiplies the state's gradient by that matrix{}. After {k} steps,",
             *(matrix, also),
         ),
         shown(earlier, product(bound, last), relation="≤"),
         say(
-            "For {} the factor tends to {}, so the gradient vanishes, and distant inputs are not learned from. "
+            "For {} the factor tends to {}, so the gradient vanishes, and distant inputs are not learned "
+            "from. "
             f"For {{}} the bound tends to {{}}, and {ending}.",
             *(related(rho, "<", 1), below, related(rho, ">", 1), above),
         ),
@@ -228,19 +229,20 @@ def _likelihood(context: Context) -> Section:
         "The likelihood of a sequence",
         [
             say(
-                "A conditional probability is a ratio of two joint ones. In their product, everything cancels but "
-                "the probability of the whole sequence:"
+                "A conditional probability is a ratio of two joint ones. In their product, everything "
+                "cancels but the probability of the whole sequence:"
             ),
             shown(over_steps("Π", conditional), over_steps("Π", ratio), whole),
             say(
-                "Feed the network each token in turn, so that {}. Its state sums up the tokens so far, and the "
-                "softmax of its scores is the conditional probability of the next. For one sequence, the loss is",
+                "Feed the network each token in turn, so that {}. Its state sums up the tokens so far, and "
+                "the softmax of its scores is the conditional probability of the next. For one sequence, "
+                "the loss is",
                 equal("x_t", token(t - 1)),
             ),
             Display([line("L", average, maths.negated(product(1 / steps, maths.operator("log"), whole)))]),
             say(
-                "So {} is the probability of the sequence, and {} is the perplexity. With random weights, the "
-                "probabilities of all {} sequences of 4 tokens out of 3 add up to 1 to within {}.",
+                "So {} is the probability of the sequence, and {} is the perplexity. With random weights, "
+                "the probabilities of all {} sequences of 4 tokens out of 3 add up to 1 to within {}.",
                 *(
                     sympy.exp(-steps * sympy.Symbol("L")),
                     sympy.exp(sympy.Symbol("L")),

@@ -52,8 +52,8 @@ def _weight_decay(context: Context) -> Section:
         "Why it is called weight decay",
         [
             say(
-                "Add the penalty to a loss whose gradient in {w} is {g}. A step of gradient descent with learning "
-                "rate {eta} is then"
+                "Add the penalty to a loss whose gradient in {w} is {g}. A step of gradient descent with "
+                "learning rate {eta} is then"
             ),
             Display(
                 [
@@ -62,8 +62,8 @@ def _weight_decay(context: Context) -> Section:
                 ]
             ),
             say(
-                "Each step shrinks the weight by the factor {} before it follows the loss. This agrees with {} "
-                "and its {} to {}.",
+                "Each step shrinks the weight by the factor {} before it follows the loss. This agrees with "
+                "{} and its {} to {}.",
                 *(step.coeff(W), Code("torch.optim.SGD"), Code("weight_decay"), tolerance),
             ),
         ],
@@ -83,8 +83,8 @@ def _shrinkage(context: Context) -> Section:
         "A step with the penalty",
         [
             say(
-                "Add the penalty to a loss whose gradient in {w} is {g}. A step of gradient descent with learning "
-                "rate {eta} is then"
+                "Add the penalty to a loss whose gradient in {w} is {g}. A step of gradient descent with "
+                "learning rate {eta} is then"
             ),
             shown(
                 W,
@@ -97,8 +97,8 @@ def _shrinkage(context: Context) -> Section:
                 relation="←",
             ),
             say(
-                "The pull towards zero is {} however small the weight is, where that of the L2 penalty fades with "
-                "the weight. At the kink, {}, it is taken as {}. This agrees with PyTorch to {}.",
+                "The pull towards zero is {} however small the weight is, where that of the L2 penalty "
+                "fades with the weight. At the kink, {}, it is taken as {}. This agrees with PyTorch to {}.",
                 *(ETA * LAMBDA, equal(W, 0), step.subs({W: 0, G: 0}), tolerance),
             ),
         ],
@@ -144,7 +144,8 @@ def _expectation(context: Context) -> Section:
         "The expectation, and the two scalings",
         [
             say(
-                "A unit's mask {m} is 0 with probability {p}, and otherwise 1. Multiplying by it alone shrinks a unit on average:"
+                "A unit's mask {m} is 0 with probability {p}, and otherwise 1. Multiplying by it alone "
+                "shrinks a unit on average:"
             ),
             shown(expected(plain), product(factor, X)),
             say(
@@ -162,8 +163,8 @@ def _expectation(context: Context) -> Section:
                 ]
             ),
             say(
-                "A million samples of PyTorch's dropout, at {} and {}, have mean {} and variance {}. The formulas "
-                "give {} and {}.",
+                "A million samples of PyTorch's dropout, at {} and {}, have mean {} and variance {}. The "
+                "formulas give {} and {}.",
                 *(equal(P, point[P]), equal(X, 1), f"{sample.mean():.3f}", f"{sample.var():.3f}"),
                 *(mean.subs(point), spread.subs(point)),
             ),

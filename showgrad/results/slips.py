@@ -81,7 +81,8 @@ def activation_derivative() -> Section:
     return _slip(
         "Backpropagation through time without the activation",
         text(
-            "The recurrence of the linear network, in which a state's gradient goes back through {} alone, is used for a network with tanh.",
+            "The recurrence of the linear network, in which a state's gradient goes back through {} alone, "
+            "is used for a network with tanh.",
             bold("W_hh"),
         ),
         text(
@@ -89,8 +90,8 @@ def activation_derivative() -> Section:
             _inline(context.equation(step.target, step.value)),
         ),
         text(
-            "Over 10 steps with 5 units and random weights, leaving that factor out puts the gradient of {} off by "
-            "{} of its norm. With the factor, it agrees with PyTorch to {}.",
+            "Over 10 steps with 5 units and random weights, leaving that factor out puts the gradient of {} "
+            "off by {} of its norm. With the factor, it agrees with PyTorch to {}.",
             *(bold("W_hh"), _off(wrong, truth), agree(right, truth, "backpropagation through time")),
         ),
     )
@@ -112,12 +113,13 @@ def stalled_velocity() -> Section:
             updates[0],
         ),
         text(
-            "Plain descent steps along the gradient, {}, and momentum along the velocity that it has just updated, {}.",
+            "Plain descent steps along the gradient, {}, and momentum along the velocity that it has just "
+            "updated, {}.",
             *updates[1:],
         ),
         text(
-            "In a quadratic valley, the loss starts at {}. After {} steps it is {} with the slip, and {} with "
-            "plain descent, here as in PyTorch.",
+            "In a quadratic valley, the loss starts at {}. After {} steps it is {} with the slip, and {} "
+            "with plain descent, here as in PyTorch.",
             *(losses[0], optimising.STEPS, *losses[1:]),
         ),
     )
@@ -152,12 +154,14 @@ def dropout_scale() -> Section:
         "Scaling by the drop probability",
         text("Units are dropped with probability {p} in training, and multiplied by {p} at test time."),
         text(
-            "The factor is the probability of being kept, {}. The usual choice, {}, is the one value that hides the slip.",
+            "The factor is the probability of being kept, {}. The usual choice, {}, is the one value that "
+            "hides the slip.",
             factor,
             equal(p, solved(factor, p, p)),
         ),
         text(
-            "With {}, a unit of value 1 averages {} over a million masks. The slip would make it {} at test time.",
+            "With {}, a unit of value 1 averages {} over a million masks. The slip would make it {} at test "
+            "time.",
             equal(p, rate),
             f"{mean:.3f}",
             rate,
@@ -182,7 +186,7 @@ def lenet_padding() -> Section:
             ]
         )
     return _slip(
-        "LeNet's padding",
+        "LeNet’s padding",
         text("Both convolutions of LeNet-5, with their 5 × 5 kernels, are said to have padding 1."),
         text(
             "On a 28 × 28 image, the usual sizes need padding {} in the first, and {} in the second.",
@@ -208,7 +212,8 @@ def zero_entropy() -> Section:
             "Cross-entropy may stand in for the divergence because the entropy of the labels is usually zero."
         ),
         text(
-            "The entropy is {} for one-hot labels only. What matters is that it does not depend on the parameters.",
+            "The entropy is {} for one-hot labels only. What matters is that it does not depend on the "
+            "parameters.",
             sympy.limit(entropy, share, 0),
         ),
         text(
@@ -243,8 +248,8 @@ def missing_hadamard() -> Section:
         ),
         text("A gate scales entry by entry: {}.", _forward(context, "c")),
         text(
-            "Both factors are {}, so their matrix product does not exist. If the two sizes happen to be equal, it "
-            "mixes the examples of a batch: with both 4, and random values, the cell is off by {}.",
+            "Both factors are {}, so their matrix product does not exist. If the two sizes happen to be "
+            "equal, it mixes the examples of a batch: with both 4, and random values, the cell is off by {}.",
             *(extent("BH"), _off(square(f=f, c=c, i=i, c_tilde=c_tilde), f * c + i * c_tilde)),
         ),
     )
@@ -284,7 +289,8 @@ def reset_at_copy() -> Section:
             _inline(recurrent.held(context, {"z": 1}).equations[0]),
         ),
         text(
-            "With random weights, turning the reset gate from 1 to 0 changes the states by {} when {}, and by {} when {}.",
+            "With random weights, turning the reset gate from 1 to 0 changes the states by {} when {}, and "
+            "by {} when {}.",
             *(f"{distance(shut, opened):.0%}", recurrent.setting(context, {"z": 1})),
             *(_off(next(free), next(free)), recurrent.setting(context, {"z": 0})),
         ),
@@ -316,7 +322,8 @@ def one_gate_alone() -> Section:
         text("The limit of the forget gate alone, or of the input gate alone, is said to fix the new cell."),
         text("It takes both gates. The term of the other one stays."),
         text(
-            "The table gives the new cell for each limit, and how far the claim is from it for random weights."
+            "The table gives the new cell for each limit, and how far the claim is from it for random "
+            "weights."
         ),
         table(
             ["Limit", "Said to be", "It is", "Claim against truth"],

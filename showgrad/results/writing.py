@@ -79,7 +79,7 @@ def text(template: str, *values: Any) -> list[Inline]:
     pieces: list[Inline] = []
     remaining = iter(values)
     for words, field, _, _ in Formatter().parse(template):
-        pieces += [words] if words else []
+        pieces += [words.replace("'", "’")] if words else []
         if field:
             pieces.append(math(field))
         elif field is not None:

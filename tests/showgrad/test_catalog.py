@@ -3,12 +3,7 @@ import pytest
 import showgrad as sg
 from showgrad.models.references import references_of
 
-MODULES = {
-    "rnn": "nn.RNN",
-    "gru_torch": "nn.GRU",
-    "lstm": "nn.LSTM",
-    "softmax_cross_entropy": "F.cross_entropy",
-}
+NOT_IN_PYTORCH = {"rnn_linear", "gru", "lstm_peephole", "lstm_layer_norm"}
 
 
 @pytest.mark.parametrize("name", sg.catalog)
@@ -16,8 +11,28 @@ def test_every_entry_passes(name):
     """The compiled back end has its own tests: compiling the whole catalog takes minutes."""
     verdict = sg.verify(sg.catalog[name], backend=["numpy", "torch"])
     assert verdict.ok, verdict
-    assert name not in MODULES or MODULES[name] in [each.subject for each in verdict.checks]
+    titles = set(references_of(sg.catalog[name]))
+    assert bool(titles) != (name in NOT_IN_PYTORCH)
+    assert titles <= {each.subject for each in verdict.checks if each.status == "passed"}
     assert len(sg.catalog[name].doc.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "constants"),
+    [
+        ("conv2d", {"stride": (2, 1), "padding": (1, 2), "dilation": 2, "groups": 2}),
+        ("max_pool2d", {"kernel_size": 3, "stride": 2, "padding": 1}),
+        ("avg_pool2d", {"kernel_size": (3, 2), "stride": 1, "padding": 1}),
+        ("gelu", {"approximate": "tanh"}),
+        ("dropout", {"p": 0.2}),
+        ("layer_norm", {"eps": 0.1}),
+    ],
+)
+def test_entries_pass_with_other_constants(name, constants):
+    model = sg.catalog[name].bind(**constants)
+    verdict = sg.verify(model, backend="numpy", dtype="float64")
+    assert verdict.ok, verdict
+    assert references_of(model)
 
 
 def test_the_catalog_is_a_read_only_mapping():
