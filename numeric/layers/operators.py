@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from showgrad.derive.errors import Error
-from showgrad.numeric.layers.passes import device_of, passes_of, result_type
+from showgrad.numeric.layers.passes import UnsupportedDerivative, device_of, passes_of, result_type
 
 _LIBRARY = torch.library.Library("showgrad", "DEF")  # type: ignore[no-untyped-call]
 # Replaying a CUDA graph runs no Python, and so would fill no ticket. Older releases lack that tag.
@@ -22,10 +21,6 @@ _TAGS = [
     getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)
 ]
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-
-
-class UnsupportedDerivative(Error, RuntimeError):
-    """Autograd asked a layer for more than its first derivatives in reverse mode."""
 
 
 def _ticket() -> Tensor:
@@ -81,36 +76,51 @@ def _is_plain(tensors: Sequence[Tensor]) -> bool:
     )
 
 
-def _save(ctx: Any, key: str, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    """Saving the inputs is also what makes autograd notice that one was changed in place."""
-    ctx.key = key
-    ctx.save_for_backward(*inputs, results[-1])
-
-
-def _gradients(ctx: Any, wanted: Sequence[bool], seeds: Sequence[Tensor]) -> list[Tensor | None]:
-    *inputs, ticket = ctx.saved_tensors
-    tensors = [*inputs, *seeds[:-1], ticket]
+def _pull(key: str, wanted: Sequence[bool], tensors: list[Tensor]) -> list[Tensor | None]:
+    """The backward operator, with None for each gradient that is not wanted."""
     if not torch.is_grad_enabled() and _is_plain(tensors):
-        found = iter(_backward(ctx.key, wanted, tensors))
+        found = iter(_backward(key, wanted, tensors))
     else:
-        found = iter(_Backward.apply(ctx.key, tuple(wanted), *tensors))
+        found = iter(_Backward.apply(key, tuple(wanted), *tensors))
     return [next(found) if needed else None for needed in wanted]
 
 
-def _refuse(*_: Any) -> Any:
-    raise UnsupportedDerivative(
-        "a showgrad layer has first derivatives in reverse mode only: for a double backward pass or forward "
-        "mode, call the model itself on the tensors, or use a kernel's jvp and hvp"
-    )
+def _save(ctx: Any, key: str, wanted: Sequence[bool], tensors: Sequence[Tensor]) -> None:
+    """Saving the inputs is also what makes autograd notice that one was changed in place."""
+    ctx.key, ctx.wanted = key, wanted
+    ctx.save_for_backward(*tensors)
+
+
+def _first(ctx: Any, wanted: Sequence[bool], seeds: Sequence[Tensor]) -> list[Tensor | None]:
+    """The gradients of the forward operator's tensors."""
+    *inputs, ticket = ctx.saved_tensors
+    return _pull(ctx.key, wanted, [*inputs, *seeds[:-1], ticket])
+
+
+def _second(ctx: Any, wanted: Sequence[bool], seeds: Sequence[Tensor]) -> list[Tensor | None]:
+    """The gradients of the backward operator's tensors."""
+    key = passes_of(ctx.key).of_gradients(ctx.wanted).key
+    return [*_pull(key, wanted[:-1], [*ctx.saved_tensors, *seeds, _ticket()]), None]
 
 
 torch.library.register_autograd(
     FORWARD,
-    lambda ctx, seeds: (None, None, _gradients(ctx, ctx.needs_input_grad[2], seeds)),
-    setup_context=lambda ctx, inputs, output: _save(ctx, inputs[0], inputs[2], output),
+    lambda ctx, seeds: (None, None, _first(ctx, ctx.needs_input_grad[2], seeds)),
+    setup_context=lambda ctx, inputs, output: _save(ctx, inputs[0], inputs[1], [*inputs[2], output[-1]]),
     lib=_LIBRARY,
 )
-torch.library.register_autograd(BACKWARD, _refuse, lib=_LIBRARY)
+torch.library.register_autograd(
+    BACKWARD,
+    lambda ctx, seeds: (None, None, _second(ctx, ctx.needs_input_grad[2], seeds)),
+    setup_context=lambda ctx, inputs, output: _save(ctx, inputs[0], inputs[1], inputs[2][:-1]),
+    lib=_LIBRARY,
+)
+
+
+def _no_forward_mode(*_: Any) -> Any:
+    raise UnsupportedDerivative(
+        "a showgrad layer has no forward mode: use torch.func.jacrev, a kernel's jvp, or the model itself"
+    )
 
 
 def _one_by_one(apply: Callable[..., Any], info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
@@ -136,17 +146,17 @@ class _Forward(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        _save(ctx, inputs[0], inputs[2:], output)
+        _save(ctx, inputs[0], inputs[1], [*inputs[2:], output[-1]])
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
-        return (None, None, *_gradients(ctx, ctx.needs_input_grad[2:], seeds))
+        return (None, None, *_first(ctx, ctx.needs_input_grad[2:], seeds))
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
         return _one_by_one(_Forward.apply, info, in_dims, *arguments)
 
-    jvp = staticmethod(_refuse)
+    jvp = staticmethod(_no_forward_mode)
 
 
 class _Backward(torch.autograd.Function):
@@ -156,13 +166,17 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        pass
+        _save(ctx, inputs[0], inputs[1], inputs[2:-1])
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+        return (None, None, *_second(ctx, ctx.needs_input_grad[2:], seeds))
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
         return _one_by_one(_Backward.apply, info, in_dims, *arguments)
 
-    backward = jvp = staticmethod(_refuse)
+    jvp = staticmethod(_no_forward_mode)
 
 
 class _Direct(torch.autograd.Function):
@@ -171,7 +185,7 @@ class _Direct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, key: str, wanted: list[bool], *inputs: Tensor) -> tuple[Tensor, ...]:
         results = _forward(key, wanted, inputs)
-        _save(ctx, key, inputs, results)
+        _save(ctx, key, wanted, [*inputs, results[-1]])
         return tuple(results)
 
     backward = staticmethod(_Forward.backward)

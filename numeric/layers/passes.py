@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from showgrad.derive.derivation import Derivation
-from showgrad.derive.errors import InputError
+from showgrad.derive.derived import Derived
+from showgrad.derive.errors import Error, InputError
+from showgrad.derive.higher import gradient_program
 from showgrad.derive.model import Model
 from showgrad.derive.sizes import LEADING, Size
 from showgrad.numeric.arguments import real_type
@@ -23,6 +25,10 @@ _known: dict[str, "Passes"] = {}
 """Entries are never dropped: a graph that PyTorch has traced holds only the key, and may run at any time."""
 
 
+class UnsupportedDerivative(Error, RuntimeError):
+    """Autograd asked a layer for a derivative that it does not have."""
+
+
 def register(model: Model, backend: str | None) -> str:
     """The key that stands for these equations in a traced graph. It is the same in every process."""
     program = model.program
@@ -30,7 +36,7 @@ def register(model: Model, backend: str | None) -> str:
     parts += [(each.target.digest, each.value.digest, each.source) for each in program.equations]
     parts += [each.digest for each in program.outputs]
     key = f"{model.name}-{blake2b(repr(parts).encode(), digest_size=12).hexdigest()}"
-    _known.setdefault(key, Passes(model, backend))
+    _known.setdefault(key, Passes(key, functools.partial(Derivation, model), backend))
     return key
 
 
@@ -64,16 +70,37 @@ def _evaluated(size: Size, values: dict[str, Any]) -> Any:
 class Passes:
     """`wanted` says of each input whether its gradient is to be computed."""
 
-    def __init__(self, model: Model, backend: str | None) -> None:
-        self.model, self.backend = model, backend
+    def __init__(self, key: str, derive: Callable[[Sequence[str]], Derivation], backend: str | None) -> None:
+        self.key, self.derive, self.backend = key, derive, backend
+        self.model = derive(()).model
         self.kernel = functools.cache(self._kernel)
+
+    def _names(self, wanted: Sequence[bool]) -> list[str]:
+        return [name for name, needed in zip(self.model.specs, wanted, strict=True) if needed]
+
+    def of_gradients(self, wanted: Sequence[bool]) -> "Passes":
+        """The backward pass as a model in its own right, from inputs and seeds to the wanted gradients."""
+        first, names = self.derive(()), self._names(wanted)
+        if isinstance(first, Derived):
+            raise UnsupportedDerivative(
+                "a showgrad layer has first and second derivatives; for a third, call the model itself"
+            )
+        if (key := f"{self.key}/{','.join(names)}") not in _known:
+            program = gradient_program(first.forward, names, unit_seed=False)
+
+            def derive(wrt: Sequence[str]) -> Derivation:
+                second = Derived(self.model, "gradient", program)
+                second.wrt = tuple(wrt)
+                return second
+
+            _known.setdefault(key, Passes(key, derive, self.backend))
+        return _known[key]
 
     def _kernel(self, wanted: tuple[bool, ...], device: str) -> Kernel:
         backend = self.backend or ("compiled" if device == "cpu" else "torch")
         if device != "cpu" and backend not in TENSOR_BACKENDS:
             raise InputError(f"the {backend} back end runs on the CPU, and the inputs are on {device}")
-        wrt = [name for name, needed in zip(self.model.specs, wanted, strict=True) if needed]
-        return Kernel(Derivation(self.model, wrt), backend)
+        return Kernel(self.derive(self._names(wanted)), backend)
 
     def forward(
         self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
