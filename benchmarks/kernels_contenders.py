@@ -47,7 +47,7 @@ def pytorch(row, inputs, seed, wrt, kind):
         return {name: each.T if name in turned else each for name, each in zip(wrt, gradients, strict=True)}
 
     most = torch.get_num_threads()
-    for threads in {1, most}:
+    for threads in {most} if kind == "compile" else {1, most}:
         torch.set_num_threads(threads)
         yield run, named
     torch.set_num_threads(most)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,11 @@ from showgrad.derive.errors import InputError
 from showgrad.derive.signature import Binding, Spec
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+@cache
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name
 
 
 class Arrays:
@@ -28,22 +33,17 @@ class Arrays:
             raise InputError(f"{name} cannot be read as an array: {error}") from None
 
     def type_of(self, array: Any) -> str:
-        return str(array.dtype.name)
+        return _name_of(array.dtype)
 
-    def cast(self, array: Any, dtype: str, shape: tuple[int, ...]) -> Any:
-        """A contiguous array of this type and shape."""
-        if array.dtype != dtype or not array.flags.c_contiguous:
-            with np.errstate(over="ignore"):
-                array = np.asarray(array, dtype, order="C")
-        return array.reshape(shape)
+    def cast(self, array: Any, dtype: str) -> Any:
+        """A contiguous array of this type."""
+        if array.dtype == dtype:
+            return np.asarray(array, order="C")
+        with np.errstate(over="ignore"):
+            return np.asarray(array, dtype, order="C")
 
-    def is_ready(self, array: Any, dtype: str, shape: tuple[int, ...]) -> bool:
-        return (
-            type(array) is np.ndarray
-            and array.dtype == dtype
-            and array.shape == shape
-            and array.flags.c_contiguous
-        )
+    def is_ready(self, array: Any, dtype: str) -> bool:
+        return type(array) is np.ndarray and array.dtype == dtype and array.flags.c_contiguous
 
     def zeros(self, shape: tuple[int, ...]) -> Any:
         return np.zeros(shape)
@@ -51,11 +51,10 @@ class Arrays:
 
 @dataclass(frozen=True)
 class Slot:
-    """An array's shape and type as the user sees it, and as a back end does."""
+    """An array's shape, the type that the user sees, and the type that it is `computed` in."""
 
     shape: tuple[int, ...]
     dtype: str
-    flat: tuple[int, ...]
     computed: str
 
 
@@ -78,7 +77,7 @@ class Case:
     @cached_property
     def is_plain(self) -> bool:
         """Whether a back end's results are already as the user sees them."""
-        return all((a.shape, a.dtype) == (a.flat, a.computed) for a in self.outputs + self.gradients)
+        return all(a.dtype == a.computed for a in self.outputs + self.gradients)
 
 
 def real_type(name: str, dtype: str) -> str:
@@ -110,10 +109,7 @@ def case_of(derivation: Derivation, described: Sequence[tuple[tuple[int, ...], s
     promoted = types.pop() if len(types) == 1 else computed
 
     def slot(shape: sizes.Shape, dtype: str, is_index: bool = False) -> Slot:
-        flat = sizes.concrete(shape, binding.sizes)
-        return Slot(
-            binding.shape(shape), *(("int64", flat, "int64") if is_index else (dtype, flat, computed))
-        )
+        return Slot(binding.shape(shape), *(("int64", "int64") if is_index else (dtype, computed)))
 
     inputs = {
         name: slot(spec.shape, asked[name] or promoted, spec.classes is not None)

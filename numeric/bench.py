@@ -115,8 +115,8 @@ def _compare(kernel: Kernel, result: tuple[Any, dict[str, Any]], expected: list[
         allowed = _TOLERANCES[dtype] * max(float(np.abs(theirs).max()), 1e-3 * largest)
         if not (error := np.abs(ours - theirs).max()) <= allowed:
             raise Disagreement(
-                f"the {kernel.backend} kernel of {kernel.model.name} and PyTorch differ by {error:.2g} in {name} "
-                f"in {dtype}, so nothing was timed; verify says which of them is off"
+                f"the {kernel.backend} kernel of {kernel.model.name} and PyTorch differ by {error:.2g} "
+                f"in {name} in {dtype}, so nothing was timed; verify says which of them is off"
             )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _MODULES = {
     "triton": "triton.backend",
 }
 _REMEMBERED_SHAPES = 256
+_layout_of = attrgetter("__class__", "shape", "strides", "dtype")
 
 Gradients = dict[str, Any]
 
@@ -100,9 +102,7 @@ class Kernel(SecondOrder):
         names = self._names
         if len(arguments) + len(named) == len(names):
             try:
-                return (
-                    [*arguments, *[named[name] for name in names[len(arguments) :]]] if named else arguments
-                )
+                return [*arguments, *map(named.__getitem__, names[len(arguments) :])] if named else arguments
             except KeyError:
                 pass
         if len(arguments) > len(names):
@@ -125,7 +125,10 @@ class Kernel(SecondOrder):
         self, arguments: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[Arrays, Case, Sequence[Any]]:
         values = self.in_order(arguments, named)
-        layout = tuple([(a.shape, a.strides, a.dtype) if type(a) is np.ndarray else None for a in values])
+        try:
+            layout = tuple(map(_layout_of, values))
+        except AttributeError:
+            layout = ()
         if (case := self._ready.get(layout)) is not None:
             if case.bounds:
                 check_bounds(case, values)
@@ -139,16 +142,14 @@ class Kernel(SecondOrder):
             )
         )
         check_bounds(case, arrays)
-        if all(
-            library.is_ready(a, slot.computed, slot.flat) for a, slot in zip(values, case.inputs, strict=True)
-        ):
+        if all(library.is_ready(each, slot.computed) for each, slot in zip(values, case.inputs, strict=True)):
             if len(self._ready) >= _REMEMBERED_SHAPES:
                 self._ready.clear()
             self._ready[layout] = case
         return (
             library,
             case,
-            [library.cast(a, slot.computed, slot.flat) for a, slot in zip(arrays, case.inputs, strict=True)],
+            [library.cast(a, slot.computed) for a, slot in zip(arrays, case.inputs, strict=True)],
         )
 
     def _seeds(self, library: Arrays, case: Case, dy: Any) -> list[Any]:
@@ -167,13 +168,13 @@ class Kernel(SecondOrder):
 
     @staticmethod
     def _seed(library: Arrays, case: Case, name: str, dy: Any, slot: Slot) -> Any:
-        if slot.shape == slot.flat and library.is_ready(dy, case.dtype, slot.flat):
+        if library.is_ready(dy, case.dtype) and dy.shape == slot.shape:
             return dy
         array = library.given(name, dy)
         real_type(name, library.type_of(array))
         if tuple(array.shape) != slot.shape:
             raise InputError(f"{name} has shape {tuple(array.shape)}, but the result has shape {slot.shape}")
-        return library.cast(array, case.dtype, slot.flat)
+        return library.cast(array, case.dtype)
 
     def _value(self, library: Arrays, case: Case, outputs: Sequence[Any]) -> Any:
         if not case.is_plain:
@@ -187,4 +188,4 @@ class Kernel(SecondOrder):
 
 
 def _restored(library: Arrays, arrays: Sequence[Any], slots: list[Slot]) -> list[Any]:
-    return [library.cast(array, slot.dtype, slot.shape) for array, slot in zip(arrays, slots, strict=True)]
+    return [library.cast(array, slot.dtype) for array, slot in zip(arrays, slots, strict=True)]

@@ -20,7 +20,7 @@ Backward = Callable[[Values], Values]
 
 
 class Backend(Protocol):
-    """Inputs and seeds come checked and contiguous, in the case's float type, with `...` as one axis.
+    """Inputs and seeds come checked and contiguous, in the case's float type.
 
     Results have that form too, and share memory with nothing.
     """

@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 
@@ -78,6 +79,7 @@ class Module:
     imports = "import numpy as np"
     helpers: ModuleType = numpy_helpers
     dialect = Operations
+    statements: Callable[..., Statements] = Statements
     decorators: tuple[str, ...] = ('@np.errstate(all="ignore")',)
     """A branch that is not selected may overflow, and must not warn."""
 
@@ -113,7 +115,7 @@ class Module:
         ):
             used |= more
         helpers = [text for name, text in definitions.items() if name in used]
-        ambiguous = "# ruff: noqa: E741\n" if used & {"l", "I", "O"} else ""
+        ambiguous = "# ruff: noqa: E741, RUF100\n" if used & {"l", "I", "O"} else ""
         head = f"{ambiguous}{chr(10).join(self._docstring())}\n\n{self.imports}"
         return "\n\n\n".join([head, code, *helpers]) + "\n"
 
@@ -160,7 +162,9 @@ class Module:
         }
         inputs = dict(zip(plan.inputs, parameters, strict=True))
         seeds = {seed: names.new(seed.name) for seed in plan.seeds}
-        statements = Statements(plan, self.dialect, names, inputs | seeds, sizes, self.derivation.numbers)
+        statements = self.statements(
+            plan, self.dialect, names, inputs | seeds, sizes, self.derivation.numbers
+        )
         saved = statements.read_by_backward() if plan.seeds else set()
         lines = [f"{name} = {self.copy(name)}" for value, name in inputs.items() if value in saved]
         if lines:

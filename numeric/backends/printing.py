@@ -224,6 +224,13 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
 
     def _print_Where(self, expr: Expr) -> Code:
         condition, chosen, otherwise = expr.args
+        if (
+            isinstance(condition, scalars.Equal)
+            and condition not in self.terms
+            and len(set(condition.args)) == 1
+        ):
+            is_nan = self.call("isnan", self.array(condition.args[0]))
+            return self.call("where", is_nan, self._print(otherwise), self.array(chosen))
         first = self._print(chosen) if self.is_array(otherwise) else self.array(chosen)
         return self.call("where", self._condition(condition), first, self._print(otherwise))
 

@@ -98,10 +98,10 @@ class Tensors(Arrays):
     def type_of(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
 
-    def cast(self, array: Any, dtype: str, shape: tuple[int, ...]) -> Any:
-        return array.to(getattr(torch, dtype)).reshape(shape)
+    def cast(self, array: Any, dtype: str) -> Any:
+        return array.to(getattr(torch, dtype))
 
-    def is_ready(self, array: Any, dtype: str, shape: tuple[int, ...]) -> bool:
+    def is_ready(self, array: Any, dtype: str) -> bool:
         return False
 
 

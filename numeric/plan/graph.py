@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import sympy
 
-from showgrad.derive import build, nodes, sizes
+from showgrad.derive import build, indexing, nodes, sizes
 from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.program import Program
 from showgrad.derive.sizes import Expr
@@ -28,6 +29,16 @@ def name_of(var: Var) -> str:
 def _has_product(node: Node) -> bool:
     """Whether one step of this node may be far larger than what it is made of."""
     return any(isinstance(each, nodes.Contract | nodes.Scatter) for each in nodes.walk(node))
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node, nodes.Reduce) and node.op == "sum"
+
+
+def _one_sum(outer: Any, inner: Any) -> Node:
+    kept = [axis for axis in range(inner.value.ndim) if inner.keepdims or axis not in inner.axes]
+    both = build.reduce("sum", inner.value, {*inner.axes, *(kept[axis] for axis in outer.axes)})
+    return indexing.reshape(replace(both, steps=outer.steps), outer.shape)
 
 
 def _summed(node: Node) -> Node:
@@ -107,6 +118,8 @@ class Graph:
             return self._pointwise(node)
         if isinstance(node, nodes.Total):
             return self._value(_summed(node.value))
+        if _is_sum(node) and _is_sum(node.value) and node.value.steps == node.value.value.steps:
+            return self._value(_one_sum(node, node.value))
         if isinstance(node, nodes.Shift):
             boundary = self._value(node.operands[1])
             shift = Value(node, [boundary, boundary])

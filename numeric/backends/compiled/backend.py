@@ -2,6 +2,7 @@
 
 import threading
 from functools import cached_property, partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Routine:
         self.address = self.program.code.ctypes.data
         self.integers = layout.integers
         self.saved_bytes = layout.saved_bytes + ALIGNMENT
-        self.results = [(slot.flat, np.dtype(slot.computed)) for slot in results]
+        self.results = [(slot.shape, np.dtype(slot.computed)) for slot in results]
         self.launch = native.launcher()
 
     def run(self, saved: np.ndarray, arrays: Values) -> list[np.ndarray]:
@@ -51,7 +52,7 @@ class Routine:
             scratch = np.empty(program.scratch_bytes, np.uint8)
             if program.scratch_bytes <= _KEPT_SCRATCH:
                 _scratch.memory = scratch
-        results = [np.empty(shape, dtype) for shape, dtype in self.results]
+        results = [*starmap(np.empty, self.results)]
         slots = (scratch, saved, self.integers, *arrays, *results)
         if program.parts > 1:
             native.pool().run(self.address, slots, program.parts)
@@ -96,7 +97,7 @@ class CompiledBackend:
         return NUMPY_ARRAYS
 
     def _routines(self, case: Case, mode: Mode) -> list[Routine]:
-        """A case that gains nothing from threads does not ask how many there are: that takes a system call."""
+        """A case too small for threads does not ask how many there are: that takes a system call."""
         routines: list[Routine] | None = case.prepared.get(mode)
         if routines is None and (routines := case.prepared.get((mode, threads := get_threads()))) is None:
             layout = Layout(*self._schedule(mode), case.binding.sizes, case.dtype, threads, self.tuning)

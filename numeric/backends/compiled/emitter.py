@@ -90,7 +90,7 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
     def repeat(
         self, start: IR, stop: IR, step: int, body: Callable[..., Sequence[IR]], carried: Sequence[IR] = ()
     ) -> list[IR]:
-        """`for i in range(start, stop, step): carried = body(i, *carried)`. Gives the last `i` and `carried`."""
+        """`for i in range(start, stop, step): carried = body(i, *carried)`. Gives the next `i` too."""
         before, inside, after = self.block, self.append_basic_block(), self.append_basic_block()
         self.cbranch(self.icmp_signed("<", start, stop), inside, after)
         self.position_at_end(inside)

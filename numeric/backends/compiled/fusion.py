@@ -20,7 +20,7 @@ from showgrad.numeric.plan import expressions
 from showgrad.numeric.plan.values import Value, postorder
 
 _RESERVED = "where exp expm1 sigmoid tanh log log1p erf erfc maximum minimum sign sqrt position sin cos tan"
-_RESERVED += " sinh cosh arctan absolute real inf nan"
+_RESERVED += " sinh cosh arctan absolute real inf nan isnan"
 
 
 class GroupPrinter(ScalarPrinter):

@@ -18,7 +18,7 @@ from showgrad.numeric.backends.compiled.fusion import Group
 from showgrad.numeric.backends.compiled.lowering import Count, is_sum
 from showgrad.numeric.backends.compiled.schedule import Scheduler, Stage, Sweep, Task, operations, stored
 from showgrad.numeric.backends.compiled.storage import Buffer
-from showgrad.numeric.backends.compiled.views import View, dense
+from showgrad.numeric.backends.compiled.views import View, dense, spaced
 from showgrad.numeric.plan.values import Value
 
 
@@ -167,6 +167,8 @@ class Layout:
             shape[0] = self.blocks[buffer.sweep] if buffer.time == "block" else 1
         if value in self.lowered.states:
             shape[0] += 1
+        if buffer.spaced and buffer.order[-1] == len(buffer.order) - 1:
+            shape[-1] = spaced(shape[-1], self.type_of(value))
         return shape
 
     def _place(self, scope: str, phase: int | None = None) -> int:

@@ -51,7 +51,8 @@ class _Stream:
     """A port, and what the call's parameters say about it.
 
     A lookup adds `jump` bytes for each unit of the index, unless that is `skip` or not below `limit`. A
-    reduction that is `fresh` replaces what the array holds.
+    reduction that is `fresh` replaces what the array holds. One that adds to a row keeps the row's last
+    vector `untouched`: reading it back across a recent store would stall the processor.
     """
 
     port: Port
@@ -65,6 +66,7 @@ class _Stream:
     index: "_Stream | None" = None
     row: IR = None
     fixed: IR = None
+    untouched: IR = None
 
 
 class _Nest:
@@ -89,6 +91,9 @@ class _Nest:
         self.sinks = [each for each in self.streams if each.port.action not in ("load", "index")]
         self.totals = [each for each in self.sinks if each.port.in_register]
         self.spare = code.bitcast(code.alloca(ir.ArrayType(WORD, 64)), self.streams[0].start.type)
+        self.adders = [a for a in self.sinks if a.port.action in REDUCTIONS and a.port[2:] == ("unit", False)]
+        for stream in self.adders:
+            stream.untouched = code.bitcast(code.alloca(ir.ArrayType(WORD, 16)), self.spare.type)
         if any(port.action == "running" for port in ports):
             self._rows(rows, 1)
         else:
@@ -120,17 +125,19 @@ class _Nest:
         totals = [self._neutral(each.port, width) for each in self.totals]
         if width == 1:
             return code.repeat(start, self.length, 1, lambda i, *t: self._body(i, 1, None, t), totals)[1:]
+        last = code.sub(self.length, word(width))
+        for stream in self.adders:
+            code.write(stream.untouched, self._load(stream, last, width))
         if self.unroll > 1:
             wide = width * self.unroll
             stop = code.sub(self.length, word(wide - 1))
             start, *totals = code.repeat(
                 start, stop, wide, lambda i, *t: self._body(i, wide, None, t), totals
             )
-        last = code.sub(self.length, word(width))
 
         def vector(wanted: IR, *totals: IR) -> list[IR]:
             first = code.select(code.icmp_signed("<", wanted, last), wanted, last)
-            return self._body(first, width, code.lanes_from(code.sub(wanted, first), width), totals)
+            return self._body(first, width, code.sub(wanted, first), totals)
 
         return code.repeat(start, self.length, width, vector, totals)[1:]
 
@@ -138,8 +145,8 @@ class _Nest:
         dtype = dtype or ("float64" if port.action == "running" else port.dtype)
         return ir.Constant(ir.VectorType(TYPES[dtype], width), [identity(port.action, dtype)] * width)
 
-    def _body(self, first: IR, width: int, new: IR, totals: Sequence[IR]) -> list[IR]:
-        """The group on `width` elements. Where `new` is given, only those lanes count in a reduction."""
+    def _body(self, first: IR, width: int, overlap: IR, totals: Sequence[IR]) -> list[IR]:
+        """The group on `width` elements. The first `overlap` of them, if given, have been counted already."""
         code, trace = self.code, Trace(self.code, self.dtype, width)
         arguments = []
         for stream in self.streams:
@@ -154,9 +161,9 @@ class _Nest:
         ):
             port = stream.port
             value = result.value if port.dtype == "int64" else trace.lift(result).value
-            if port.action in REDUCTIONS and new is not None:
+            if port.action in REDUCTIONS and overlap is not None and stream not in self.adders:
                 neutral = self._neutral(port, width, port.dtype if port.dtype == "int64" else self.dtype)
-                value = code.select(new, value, neutral)
+                value = code.select(code.lanes_from(overlap, width), value, neutral)
             if port.in_register:
                 total = next(before)
                 value = self._folded(port.action, value, total.type.count)
@@ -164,7 +171,7 @@ class _Nest:
                 if port.action == "running":
                     self._store(stream, first, self._as(updated[-1], port.dtype))
             else:
-                self._store(stream, first, self._as(value, port.dtype))
+                self._store(stream, first, self._as(value, port.dtype), overlap)
         return updated
 
     def _as(self, value: IR, dtype: str) -> IR:
@@ -230,13 +237,16 @@ class _Nest:
             ]
         return values[0] if len(pieces) == 1 else code.vector(values)
 
-    def _store(self, stream: _Stream, first: IR, value: IR) -> None:
+    def _store(self, stream: _Stream, first: IR, value: IR, overlap: IR = None) -> None:
         code, action = self.code, stream.port.action
         pieces = self._pieces(stream, first, value.type.count)
         for lane, (pointer, _) in enumerate(pieces):
             piece = value if len(pieces) == 1 else code.shuffled(value, value, [lane])
             if action in REDUCTIONS:
-                piece = self._combined(action, code.read(pointer, piece.type), piece)
+                source = pointer
+                if overlap is not None and stream in self.adders:
+                    source = code.select(code.icmp_signed(">", overlap, word(0)), stream.untouched, pointer)
+                piece = self._combined(action, code.read(source, piece.type), piece)
             code.write(pointer, piece)
 
 

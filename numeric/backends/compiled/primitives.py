@@ -192,6 +192,10 @@ def sign(x: Vector) -> Vector:
     return where(x > 0, 1, where(x < 0, -1, x))
 
 
+def isnan(x: Vector) -> Vector:
+    return x != x
+
+
 def sqrt(x: Vector) -> Vector:
     return x**0.5
 
@@ -211,6 +215,7 @@ def namespace(trace: Trace) -> dict[str, Any]:
         "arctan": partial(by_lane, "atan"),
         "absolute": abs,
         "real": trace.lift,
+        "isnan": isnan,
         "inf": math.inf,
         "nan": math.nan,
         "integer": partial(trace.constant, kind=ir.VectorType(WORD, trace.width)),

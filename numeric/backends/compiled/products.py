@@ -11,12 +11,12 @@ from showgrad.numeric.backends.compiled.bytecode import Call
 from showgrad.numeric.backends.compiled.calls import Access, Nest, copying, filling, multiplied
 from showgrad.numeric.backends.compiled.emitter import BYTES, lanes
 from showgrad.numeric.backends.compiled.native import routine
-from showgrad.numeric.backends.compiled.views import View
+from showgrad.numeric.backends.compiled.views import CONFLICTING, LINE, View, spaced
 
 _FIRST_LEVEL = 24 << 10
 """Bytes that can be counted on to stay in the nearest cache."""
-_CONFLICTING = 512
-"""Rows that lie a multiple of this apart compete for the same few cache sets."""
+_MOST_PAGES = 600 << 10
+"""A panel whose rows span more memory than this is packed, or its pages would not all stay mapped."""
 
 Loops = Sequence[int]
 """Axes of the product's views, outermost first."""
@@ -66,8 +66,7 @@ def _over(view: View, loops: Loops) -> View:
 
 def _padded(count: int, dtype: str) -> int:
     """The length of a row in a copy: whole vectors, and no conflicts in the cache."""
-    count += -count % lanes(dtype)
-    return count + 64 // BYTES[dtype] * (count * BYTES[dtype] % _CONFLICTING == 0)
+    return spaced(count + -count % lanes(dtype), dtype)
 
 
 def _laid_out(memory: View, like: View, outer: Loops, inner: Loops) -> View:
@@ -124,7 +123,7 @@ class _Route:
     @cached_property
     def copies_a(self) -> bool:
         view, (_, width, depth) = self.a.view, self.extents
-        conflicts = _stride(view, self.k) % _CONFLICTING == 0 and depth >= 32 and width >= 64
+        conflicts = _stride(view, self.k) % (4 * CONFLICTING) == 0 and depth >= 32 and width >= 64
         return conflicts or not self._is_matrix(view, self.m)
 
     @cached_property
@@ -148,7 +147,9 @@ class _Route:
             <= _FIRST_LEVEL
         )
         reads = self.b.uses * height * _count(view, [loop for loop in self.batch if not view.strides[loop]])
-        return not readable or not (near or reads <= 3 * tiles.ROWS)
+        row = _padded(width, self.dtype) * BYTES[self.dtype] if self.copies_b else abs(_stride(view, self.k))
+        spread = row % (2 * LINE) == LINE and min(depth, 256) * row <= _MOST_PAGES and self.b.uses == 1
+        return not readable or not (near or spread or reads <= 3 * tiles.ROWS)
 
     def cycles(self) -> float:
         height, width, depth = self.extents
@@ -278,7 +279,7 @@ def _elementwise_cycles(a: View, b: View, c: View, dtype: str) -> float:
 
 
 def product(a: Factor, b: Factor, c: View, adds: bool, dtype: str, memory: Memory) -> list[Call]:
-    """Calls for `c = a b`, or `c += a b`. The views have one shape, and `c` stands still along summed axes."""
+    """Calls for `c = a b`, or `c += a b`. The views have one shape; `c` stands still along summed axes."""
     route = min(_routes(a, b, c, dtype), key=_Route.cycles, default=None)
     if route is not None and route.cycles() <= _elementwise_cycles(a.view, b.view, c, dtype):
         return route.calls(adds, memory)

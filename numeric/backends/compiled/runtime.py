@@ -203,7 +203,7 @@ def _attend(board: int, is_worker: bool) -> None:
 
 
 def launch(start: int, arrays: int, board: int) -> None:
-    """Run a program on a Python tuple of arrays, with workers if there is a board; with no program, be one."""
+    """Run a program on a tuple of arrays, with workers if there is a board. With no program, be one."""
     if start == 0:
         _attend(board, start == 0)
         return

@@ -27,7 +27,7 @@ class Buffer:
 
     A `local` buffer holds one chunk of a stage's rows, on `row_axis`, for each thread. `time` says whether
     it holds all steps, a block of `sweep`, or one step. It is in use from item `first` to item `last` of
-    its phase. `order` lists its axes from the outermost.
+    its phase. `order` lists its axes from the outermost. The rows of one that products read are `spaced`.
     """
 
     scope: Literal["result", "saved", "shared", "local"]
@@ -39,6 +39,7 @@ class Buffer:
     first: int
     last: int
     order: tuple[int, ...]
+    spaced: bool
 
 
 class _Use(NamedTuple):
@@ -48,6 +49,7 @@ class _Use(NamedTuple):
     sweep: Sweep | None
     in_body: bool
     through: Value
+    in_product: bool
 
 
 def _is_final(view: Value, sweep: Sweep) -> bool:
@@ -75,9 +77,10 @@ def buffers(schedule: Scheduler) -> dict[Value, Buffer]:
                 sweep = item if isinstance(item, Sweep) else None
                 for task in item.tasks if isinstance(item, Sweep) else [item]:
                     in_body = sweep is not None and task in sweep.body
+                    in_product = isinstance(task, Value) and task.is_a(nodes.Contract)
                     for value in _touched(task):
                         uses[schedule.lowered.holder(value)].append(
-                            _Use(phase, stage, number, sweep, in_body, value)
+                            _Use(phase, stage, number, sweep, in_body, value, in_product)
                         )
     taps = _taps(schedule)
     return {value: _buffer(schedule, value, each, spans, taps.get(value, ())) for value, each in uses.items()}
@@ -107,20 +110,26 @@ def _buffer(
     order = list(range(len(value.shape)))
     if scope != "result" and value not in lowered.contiguous:
         order.sort(key=lambda axis: 0 if axis == row_axis == 0 else 1 if axis in taps else 2)
-    return Buffer(scope, time, first.phase, first.stage, sweep, row_axis, start, end, tuple(order))
+    in_product = any(use.in_product for use in uses)
+    spaced = (
+        in_product and scope == "local" and len(value.shape) in (2, 3) and value not in lowered.contiguous
+    )
+    return Buffer(scope, time, first.phase, first.stage, sweep, row_axis, start, end, tuple(order), spaced)
 
 
 def _taps(schedule: Scheduler) -> dict[Value, tuple[int, ...]]:
-    """For values that are folded, the axes that run within windows. They are short, so they lie outermost."""
-    taps: dict[Value, tuple[int, ...]] = {}
+    """For values that hold windows, the axes that run within them. They are short, so they lie outermost."""
+    taps = dict(schedule.lowered.taps)
     for value in reversed(schedule.spaces):
         space = schedule.spaces[value]
-        loops = {space.result[axis] for axis in taps.get(value, ())}
+        loops = {space.result[axis] for axis in taps.get(value, ())} - {None}
         loops |= {len(space.shape) - 1} if value.is_a(nodes.Fold) else set()
-        if loops and not value.is_a(nodes.Contract):
-            for operand, labels in zip(value.operands, space.operands, strict=True):
-                axes = [(axis, spaces.traced(operand, axis)) for axis in range(len(operand.base.shape))]
-                taps[operand.base] = tuple(
-                    axis for axis, seen in axes if seen is not None and labels[seen] in loops - {None}
-                )
+        if not loops or value.is_a(nodes.Contract):
+            continue
+        for operand, labels in zip(value.operands, space.operands, strict=True):
+            seen = [spaces.traced(operand, axis) for axis in range(len(operand.base.shape))]
+            if operand.is_a(nodes.Reshape) and seen[-1:] == [None]:  # A flat window, split into its axes.
+                seen[-1] = len(labels) - 1
+            axes = tuple(axis for axis, each in enumerate(seen) if each is not None and labels[each] in loops)
+            taps.setdefault(operand.base, axes)
     return taps

@@ -1,5 +1,7 @@
 """The innermost loops of a matrix product: tiles of the result in registers, and transposing."""
 
+from collections.abc import Sequence
+
 from llvmlite import ir
 
 from showgrad.numeric.backends.compiled import machine
@@ -22,6 +24,9 @@ ROWS, VECTORS, REGISTERS = 6, 8, 12
 
 PANEL = 2
 """The right operand is read in panels that are this many vectors wide."""
+
+_UNROLL, _BUSY = 4, 8
+"""The loop of a tile with at least `_BUSY` vectors is unrolled: its end is then easier to predict."""
 
 
 def _tile(module: IR, dtype: str, rows: int, vectors: int) -> IR:
@@ -47,7 +52,15 @@ def _tile(module: IR, dtype: str, rows: int, vectors: int) -> IR:
             ]
         return [code.add(a_offset, a_step), code.add(b_offset, b_step), *updated]
 
-    sums = code.repeat(word(0), depth, 1, step, [word(0), word(0), *[vector(None)] * (rows * vectors)])[3:]
+    def steps(k: IR, *carried: IR) -> Sequence[IR]:
+        for _ in range(_UNROLL):
+            carried = tuple(step(k, *carried))
+        return carried
+
+    carried = [word(0), word(0), word(0), *[vector(None)] * (rows * vectors)]
+    if rows * vectors >= _BUSY:
+        carried = code.repeat(word(0), code.sub(depth, word(_UNROLL - 1)), _UNROLL, steps, carried[1:])
+    sums = code.repeat(carried[0], depth, 1, step, carried[1:])[3:]
     places = [code.moved(c_rows[row], at * size) for row in range(rows) for at in range(vectors)]
     mask = code.not_(code.lanes_from(valid, width))
 
@@ -93,7 +106,7 @@ def table(dtype: str) -> int:
 
 
 def _transposer(dtype: str) -> str:
-    """Copies rows of the source to columns of the target, a square at a time. The last squares may overlap."""
+    """Copies the source's rows to the target's columns, a square at a time. The last ones may overlap."""
     module, width, size = ir.Module(), lanes(dtype), word(BYTES[dtype])
     code = Emitter(module, machine.ENTRY, [WORD.as_pointer()] * 2)
     source, target = (code.address(code.entry(code.arguments[0], place)) for place in range(2))

@@ -30,7 +30,9 @@ class Trace:
         """One instruction, named as the emitter names it."""
         key = (method, *(id(each) if isinstance(each, Vector) else str(each) for each in arguments))
         plain = [each.value if isinstance(each, Vector) else each for each in arguments]
-        return self.once(key, lambda: getattr(self.emitter, method)(*plain))
+        made = self.once(key, lambda: getattr(self.emitter, method)(*plain))
+        made.is_uniform = all(each.is_uniform for each in arguments if isinstance(each, Vector))
+        return made
 
     def constant(self, number: float, kind: IR = None) -> "Vector":
         kind = kind or self.real
@@ -38,7 +40,9 @@ class Trace:
             number = float(number)
             if self.single and abs(number) >= _SINGLE_OVERFLOW:
                 number *= float("inf")
-        return self.once((str(kind), repr(number)), lambda: ir.Constant(kind, [number] * self.width))
+        made = self.once((str(kind), repr(number)), lambda: ir.Constant(kind, [number] * self.width))
+        made.is_uniform = True
+        return made
 
     def lift(self, value: Operand) -> "Vector":
         """A number, integers or truth values, as reals."""
@@ -48,9 +52,11 @@ class Trace:
             return self.apply("select", value, self.constant(1), self.constant(0))
         if value.is_integer and value.scalar is not None:
             scalar, emitter = value.scalar, self.emitter
-            return self.once(
+            made = self.once(
                 id(value), lambda: emitter.splat(emitter.sitofp(scalar, self.real.element), self.width)
             )
+            made.is_uniform = made.is_size = True
+            return made
         return self.apply("sitofp", value, self.real) if value.is_integer else value
 
     def bits_of(self, number: float) -> int:
@@ -86,19 +92,21 @@ def _comparison(symbol: str) -> Callable[["Vector", object], "Vector"]:
 class Vector:
     """Reals, integers or truth values, one in each lane.
 
-    A value that is another's negative remembers it, so that both share what depends on their size alone.
+    A value that is another's negative remembers it, so that both share what depends on their size alone. One
+    that `is_uniform` is the same all along a row; if it is a whole number too, it `is_size`.
     """
 
     def __init__(self, trace: Trace, value: IR, scalar: IR = None) -> None:
         self.trace, self.value = trace, value
         self.scalar = scalar  # What every lane holds, where that is known.
         self.negative_of: Vector | None = None
+        self.is_uniform, self.is_size = scalar is not None, False
         self.is_truth = value.type.element == BIT
         self.is_integer = isinstance(value.type.element, ir.IntType) and not self.is_truth
 
     __add__ = __radd__ = _arithmetic("fadd")
     __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", swapped=True)
-    __truediv__, __rtruediv__ = _arithmetic("fdiv"), _arithmetic("fdiv", swapped=True)
+    __rtruediv__ = _arithmetic("fdiv", swapped=True)
     __gt__, __ge__, __lt__, __le__ = map(_comparison, (">", ">=", "<", "<="))
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
     __hash__ = object.__hash__
@@ -118,6 +126,14 @@ class Vector:
         return self.trace.apply("fmul", self.trace.lift(self), self.trace.lift(other))
 
     __rmul__ = __mul__
+
+    def __truediv__(self, other: Operand) -> "Vector":
+        divisor = self.trace.lift(other)
+        if (
+            divisor.is_size and not self.is_uniform
+        ):  # The reciprocal of a size neither overflows nor vanishes.
+            return self * (1 / divisor)
+        return self.trace.apply("fdiv", self.trace.lift(self), divisor)
 
     def __abs__(self) -> "Vector":
         return self.trace.apply("intrinsic", "fabs", self.negative_of or self.trace.lift(self))

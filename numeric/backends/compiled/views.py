@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from showgrad.numeric.backends.compiled.emitter import BYTES
 
+LINE, CONFLICTING = 64, 256
+"""Rows that lie a multiple of `CONFLICTING` bytes apart compete for the same few sets of cache lines."""
+
 
 class View(NamedTuple):
     """Offsets and strides are in bytes. The `per_` fields say how the view moves as a program runs."""
@@ -68,6 +71,11 @@ class View(NamedTuple):
         """The view in a space of this shape, its own axes lying along those that `labels` give."""
         strides = dict(zip(labels, self.strides, strict=True))
         return self.with_axes((extent, strides.get(axis, 0)) for axis, extent in enumerate(shape))
+
+
+def spaced(count: int, dtype: str) -> int:
+    """How many elements to set aside for a row of a matrix, so that a column spreads over the cache."""
+    return count + LINE // BYTES[dtype] * (count * BYTES[dtype] % CONFLICTING == 0)
 
 
 def dense(

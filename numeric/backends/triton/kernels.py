@@ -136,7 +136,7 @@ class TritonKernel:
 
     def _rows(self, block: str) -> list[str]:
         """The rows of a tile, and their position along each axis but the last."""
-        lines = [f"row = library.positions({block}, ROWS)[:, None]"]
+        lines = [f"row = library.positions({block}, ROWS)[:, None]"] if self.axes[1:] else []
         for axis, name in enumerate(self.axes[:-1]):
             within = "".join(f" // {each}" for each in self.extents[axis:])
             lines.append(f"{name} = row{within}" + (f" % {self.extents[axis - 1]}" if axis else ""))
@@ -145,7 +145,7 @@ class TritonKernel:
     def _tile(self, block: str) -> list[str]:
         lines = [
             f"column = library.positions({block}, COLUMNS)[None, :]",
-            "inside = (row < rows) & (column < columns)",
+            f"inside = {'(row < rows) & (column < columns)' if self.axes[1:] else 'column < columns'}",
         ]
         for each in self.loads:
             address = self._address(each)

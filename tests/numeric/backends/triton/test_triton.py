@@ -1,0 +1,153 @@
+"""The Triton back end: its values under the interpreter, and its kernels compiled for an H100."""
+
+import math
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import showgrad as sg
+
+triton = pytest.importorskip("triton")
+library = pytest.importorskip("showgrad.numeric.backends.triton.library")
+
+AGREEMENT = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "test_agreement.py")))
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=CUDA)]
+
+
+def every_function(x):
+    return (
+        *(
+            torch.exp(x),
+            torch.log(x),
+            torch.tanh(x),
+            torch.sinh(x),
+            torch.cosh(x),
+            torch.sin(x),
+            torch.cos(x),
+        ),
+        *(torch.tan(x), torch.atan(x), torch.erf(x), torch.erfc(x), torch.sigmoid(x), torch.log1p(x)),
+        *(torch.expm1(x), torch.abs(x), torch.sqrt(x), torch.clamp(x, 0.1, 0.7), torch.relu(x), x**3, 1.1**x),
+        *(torch.where((x > 0.1) & ~(x >= 2), x, math.inf), x / x.shape[1], torch.minimum(x, x * x)),
+    )
+
+
+def rows(x):
+    return x.sum(-1), x.amax(-1), x.amin(-1), torch.softmax(x, -1)
+
+
+EVERY_FUNCTION, ROWS = sg.model(every_function, x="N D"), sg.model(rows, x="A B C D")
+
+
+@pytest.mark.parametrize("name", AGREEMENT.MODELS)
+def test_matches_autograd(name):
+    AGREEMENT.check(name, "triton", AGREEMENT.SIZES[1:2], np.float64)
+
+
+@pytest.mark.parametrize("name", ["chunked_lstm", "normalised_cell", "weighted_loss"])
+def test_matches_autograd_at_sizes_of_one_and_in_single_precision(name):
+    AGREEMENT.check(name, "triton", AGREEMENT.SIZES[:2], np.float32)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_every_function_in_the_tails_and_at_thresholds(device, dtype):
+    points = [0, 1e-20, 0.1, 0.1 + 1e-12, 0.7, 1, 2, 30, 1000, math.inf, math.nan]
+    x = torch.tensor([points, [-each for each in points]], dtype=dtype)
+    found = [each.cpu() for each in sg.kernel(EVERY_FUNCTION, "triton")(x.to(device))]
+    assert_close(found, list(every_function(x)), rtol=8 * torch.finfo(dtype).eps, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("width", [3, 8, 21])
+def test_rows_that_are_cut_into_tiles(device, width, monkeypatch):
+    monkeypatch.setattr(library, "TILE", 8)
+    x = torch.randn(width, 1, 3, 3, generator=torch.Generator().manual_seed(0)).to(device).permute(3, 2, 1, 0)
+    x[0, 0, 0] -= 10
+    x[0, 1, 0, -1], x[1, 0, 0, 0], x[1, 1, 0, 1] = math.nan, math.nan, -math.inf
+    assert_close(sg.kernel(ROWS, "triton")(x), rows(x), equal_nan=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_computed_in_single(device, dtype):
+    x = torch.tensor([[300, 301, 304]], dtype=dtype, device=device)
+    found = sg.kernel(sg.formula("sum(x * x + 1, axis=1) - sum(x * x, axis=1)", x="N D"), "triton")(x)
+    assert (found.item(), found.dtype) == (3, dtype)
+
+
+def test_a_step_of_an_lstm_is_one_kernel_and_one_product(monkeypatch):
+    launches, run = [], library.run
+    monkeypatch.setattr(library, "run", lambda *arguments: launches.append(run(*arguments)))
+    model, counts = sg.catalog["lstm"], []
+    for steps in (1, 2):
+        sg.kernel(model, "triton")(**AGREEMENT.sample(model, AGREEMENT.SIZES[1] | {"T": steps}, np.float32))
+        counts.append(len(launches))
+        launches.clear()
+    assert counts[1] - counts[0] == 1
+    assert "tl.dot" not in sg.kernel(model, "triton").source
+
+
+def test_inputs_named_like_the_generated_code():
+    text = "sum(tl * library + row * dtype + triton / columns, axis=1)"
+    names = ("tl", "library", "row", "dtype", "triton", "columns")
+    x = np.arange(1.0, 7).reshape(2, 3)
+    kernel = sg.kernel(sg.formula(text, **dict.fromkeys(names, "rows block")), "triton")
+    np.testing.assert_allclose(kernel(*[x] * 6), (2 * x * x + 1).sum(1))
+
+
+def test_verify_runs_it_only_when_asked():
+    verdict = sg.verify(sg.catalog["silu"], backend="triton", dtype="float32")
+    assert (verdict.status, verdict.versions["triton"]) == ("passed", triton.__version__)
+    assert "triton" not in sg.verify(sg.catalog["silu"], dtype="float32").backends
+
+
+@CUDA
+@pytest.mark.parametrize("name", ["gelu", "softmax_cross_entropy", "layer_norm", "lstm"])
+def test_verify_on_cuda(name):
+    verdict = sg.verify(sg.catalog[name], device="cuda")
+    assert (verdict.status, verdict.backends) == ("passed", ("torch", "triton"))
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """Each launch also takes Triton's own way to machine code, as far as that goes without a device."""
+    from triton.backends.compiler import GPUTarget
+
+    hopper = SimpleNamespace(
+        get_current_device=lambda: "sm_90",
+        get_current_stream=lambda device: None,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+    monkeypatch.setattr(triton.runtime.driver, "_active", hopper)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    found, run = [], library.run
+
+    def both(kernel, grid, arguments):
+        found.append(kernel.warmup(*arguments, grid=grid, **library.OPTIONS))
+        run(kernel, grid, arguments)
+
+    monkeypatch.setattr(library, "run", both)
+    return found
+
+
+@pytest.mark.parametrize(("name", "size"), [("coupled_rows", 1), ("weighted_loss", 0)])
+def test_models_compile_for_sm_90(name, size, compiled):
+    AGREEMENT.check(name, "triton", [AGREEMENT.SIZES[size]], np.float32)
+    assert compiled
+    assert all(each.asm["cubin"] and ".target sm_90" in each.asm["ptx"] for each in compiled)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_every_function_compiles_for_sm_90_in_its_own_precision(dtype, compiled, monkeypatch):
+    monkeypatch.setattr(library, "TILE", 32)
+    sg.kernel(EVERY_FUNCTION, "triton")(torch.ones(2, 3, dtype=dtype))
+    sg.kernel(ROWS, "triton")(torch.ones(2, 1, 2, 3, dtype=dtype))
+    assert all(each.asm["cubin"] for each in compiled)
+    code = "".join(each.asm["ttir"] for each in compiled)
+    assert ("f32" in code, "f64" in code) == (dtype == torch.float32, dtype == torch.float64)

@@ -1,0 +1,19 @@
+import sys
+
+import pytest
+
+import showgrad as sg
+
+
+@pytest.fixture(autouse=True)
+def absent(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+
+
+def test_the_back_end_says_what_to_install():
+    with pytest.raises(sg.InputError, match=r"showgrad\[gpu\]"):
+        sg.kernel(sg.catalog["tanh"], "triton")
+
+
+def test_its_verdict_is_inconclusive():
+    assert sg.verify(sg.catalog["tanh"], backend="triton").status == "inconclusive"
