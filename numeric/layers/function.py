@@ -55,8 +55,7 @@ def _number(name: str, value: Any, is_index: bool, others: Any) -> Tensor:
     """A Python number as a tensor that widens no other input."""
     if not isinstance(value, Real):
         raise InputError(f"{name} must be a tensor or a number, not {type(value).__name__}")
+    if is_index and isinstance(value, Integral):
+        return torch.scalar_tensor(int(value), dtype=torch.int64)
     is_double = any(isinstance(each, Tensor) and each.dtype == torch.float64 for each in others)
-    dtype = torch.float64 if is_double else torch.float32
-    return torch.scalar_tensor(
-        value, dtype=torch.int64 if is_index and isinstance(value, Integral) else dtype
-    )
+    return torch.scalar_tensor(float(value), dtype=torch.float64 if is_double else torch.float32)

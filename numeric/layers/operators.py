@@ -23,11 +23,19 @@ _TAGS = [
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
+def _no_forward_mode(*_: Any, **__: Any) -> Any:
+    raise UnsupportedDerivative(
+        "a showgrad layer has no forward mode: use torch.func.jacrev, a kernel's jvp, or the model itself"
+    )
+
+
 def _ticket() -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device="cpu")
 
 
 def _forward(key: str, wanted: Sequence[bool], inputs: Sequence[Tensor]) -> list[Tensor]:
+    if forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled():
+        _no_forward_mode()  # PyTorch would drop an operator's tangents, and say nothing.
     outputs, pullback = passes_of(key).forward(inputs, tuple(wanted))
     ticket = _ticket()
     if pullback is not None:
@@ -64,14 +72,17 @@ FORWARD = _defined("forward", _forward, _forward_shapes)
 BACKWARD = _defined("backward", _backward, _backward_shapes)
 
 
+def _is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def _is_plain(tensors: Sequence[Tensor]) -> bool:
-    """Whether the tensors hold data and nothing traces or transforms the call, so that it needs no dispatch."""
+    """Whether the tensors hold data, and nothing traces or transforms the call. It then needs no dispatch."""
     return not (
         torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
+        or _is_transformed()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
         or any(type(each) not in _PLAIN_TYPES or each.is_meta for each in tensors)
     )
 
@@ -81,7 +92,7 @@ def _pull(key: str, wanted: Sequence[bool], tensors: list[Tensor]) -> list[Tenso
     if not torch.is_grad_enabled() and _is_plain(tensors):
         found = iter(_backward(key, wanted, tensors))
     else:
-        found = iter(_Backward.apply(key, tuple(wanted), *tensors))
+        found = iter(_Backward.apply(key, tuple(wanted), *tensors))  # type: ignore[no-untyped-call]
     return [next(found) if needed else None for needed in wanted]
 
 
@@ -117,12 +128,6 @@ torch.library.register_autograd(
 )
 
 
-def _no_forward_mode(*_: Any) -> Any:
-    raise UnsupportedDerivative(
-        "a showgrad layer has no forward mode: use torch.func.jacrev, a kernel's jvp, or the model itself"
-    )
-
-
 def _one_by_one(apply: Callable[..., Any], info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
     """The rule for `torch.vmap`."""
     calls = [
@@ -138,7 +143,7 @@ def _one_by_one(apply: Callable[..., Any], info: Any, axes: Sequence[Any], *argu
 
 
 class _Forward(torch.autograd.Function):
-    """The forward operator under `torch.func`. On its own, it would drop forward-mode tangents silently."""
+    """The forward operator with the rules that `torch.func` asks for."""
 
     @staticmethod
     def forward(*arguments: Any) -> tuple[Tensor, ...]:
@@ -197,9 +202,11 @@ def call(key: str, inputs: list[Tensor]) -> Sequence[Tensor]:
     wanted = [recording and each.requires_grad for each in inputs]
     results: Sequence[Tensor]
     if torch.compiler.is_compiling():
+        if _is_transformed():  # The operator has no rules for torch.func, and the compiler cannot trace ours.
+            return torch.compiler.disable(call)(key, inputs)  # type: ignore[no-any-return, no-untyped-call]
         results = FORWARD(key, wanted, inputs)
-    elif not _is_plain(inputs):
-        results = _Forward.apply(key, wanted, *inputs)
+    elif (is_plain := _is_plain(inputs)) and not any(wanted):
+        results = _forward(key, wanted, inputs)
     else:
-        results = _Direct.apply(key, wanted, *inputs) if any(wanted) else _forward(key, wanted, inputs)
+        results = (_Direct if is_plain else _Forward).apply(key, wanted, *inputs)  # type: ignore[no-untyped-call]
     return results[:-1]

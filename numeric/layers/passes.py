@@ -32,7 +32,12 @@ class UnsupportedDerivative(Error, RuntimeError):
 def register(model: Model, backend: str | None) -> str:
     """The key that stands for these equations in a traced graph. It is the same in every process."""
     program = model.program
-    parts = [model.shapes, backend, model.returns_tuple, [each.digest for each in program.inputs]]
+    parts: list[object] = [
+        model.shapes,
+        backend,
+        model.returns_tuple,
+        [each.digest for each in program.inputs],
+    ]
     parts += [(each.target.digest, each.value.digest, each.source) for each in program.equations]
     parts += [each.digest for each in program.outputs]
     key = f"{model.name}-{blake2b(repr(parts).encode(), digest_size=12).hexdigest()}"

@@ -1,7 +1,7 @@
-"""What a generated module calls: the launcher, and the functions that Triton lacks or gives no NaN from."""
+"""What a generated module calls: the launcher, and the functions that Triton lacks or that would lose a NaN."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ TILE = 1024
 """The elements that one program holds at a time."""
 OPTIONS = {"enable_fp_fusion": False}
 """Unfused, a product and a sum round as they do in the other back ends. Memory sets the pace either way."""
+
+_jit: Callable[[Callable[..., Any]], Any] = triton.jit
 
 
 def launch(
@@ -43,52 +45,53 @@ def run(kernel: Any, grid: tuple[int], arguments: list[Any]) -> None:
         raise InputError(f"the triton back end does not run on {device}; use the torch back end")
 
 
-@triton.jit
+@_jit
 def positions(block: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
     return block.to(tl.int64) * COUNT + tl.arange(0, COUNT)
 
 
-@triton.jit
+@_jit
 def sigmoid(x: tl.tensor) -> tl.tensor:
-    return 1 / (1 + libdevice.exp(-x))
+    decay = libdevice.exp(-tl.abs(x))
+    return tl.where(x < 0, decay, 1) / (1 + decay)
 
 
-@triton.jit
+@_jit
 def sign(x: tl.tensor) -> tl.tensor:
     return tl.where(x > 0, 1, tl.where(x < 0, -1, x))
 
 
-@triton.jit
+@_jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.where((a > b) | (a != a), a, b)
 
 
-@triton.jit
+@_jit
 def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.where((a < b) | (a != a), a, b)
 
 
-@triton.jit
+@_jit
 def square(x: tl.tensor) -> tl.tensor:
     return x * x
 
 
-@triton.jit
+@_jit
 def power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     base, exponent = tl.broadcast(base, exponent)
     return libdevice.pow(base, exponent)
 
 
-@triton.jit
+@_jit
 def row_sum(x: tl.tensor) -> tl.tensor:
     return tl.sum(x, 1, keep_dims=True)
 
 
-@triton.jit
+@_jit
 def row_max(x: tl.tensor) -> tl.tensor:
     return tl.max(x, 1, keep_dims=True) + row_sum(tl.where(x != x, x, 0))
 
 
-@triton.jit
+@_jit
 def row_min(x: tl.tensor) -> tl.tensor:
     return tl.min(x, 1, keep_dims=True) + row_sum(tl.where(x != x, x, 0))

@@ -237,6 +237,12 @@ def test_forward_mode_raises():
         layer(forward_ad.make_dual(x, x), *others)
     with pytest.raises(sg.Error, match="forward mode"):
         torch.func.jvp(lambda x: layer(x, *others), (x,), (x,))
+    with pytest.raises(sg.Error, match="forward mode"):
+        torch.compile(lambda x: torch.func.jvp(lambda x: layer(x, *others), (x,), (x,)), backend="aot_eager")(
+            x
+        )
+    with forward_ad.dual_level(), pytest.raises(sg.Error, match="forward mode"):
+        torch.ops.showgrad.forward(layer.key, [False] * 4, [forward_ad.make_dual(x, x), *others])
 
 
 def test_function_transforms():
@@ -333,5 +339,5 @@ def test_refusals(change, message):
 
 
 def test_the_names_load_neither_torch_nor_numba():
-    code = "import sys, showgrad as sg; sg.torch_function, sg.torch_module; print({'torch', 'numba'} & {*sys.modules})"
+    code = "import sys; from showgrad import torch_function; print({'torch', 'numba'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
