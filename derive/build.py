@@ -113,9 +113,14 @@ def contract(a: Node, left: str, b: Node, right: str, out: str) -> Node:
     return Contract(tuple(extent[label] for label in out), common_steps((a, b)), (a, b), *labels)
 
 
+def untransposed(labels: str, order: Sequence[int]) -> str:
+    """The labels of a transpose's operand, from those of its result."""
+    return "".join(labels[order.index(axis)] for axis in range(len(order)))
+
+
 def _factor(value: Node, labels: str, wanted: str) -> tuple[Node, str]:
     if isinstance(value, Transpose):
-        value, labels = value.value, "".join(labels[value.order.index(axis)] for axis in range(value.ndim))
+        labels, value = untransposed(labels, value.order), value.value
     value = reduce("sum", value, [axis for axis, label in enumerate(labels) if label not in wanted])
     return value, "".join(label for label in labels if label in wanted)
 

@@ -97,7 +97,7 @@ class _Algebra:
             case Pointwise() if value.ndim == 2 and value == matrices.identity(size[0]):
                 return Sum({(): ONE}, size)
             case Pointwise() if not _is_number(value):
-                return self._linear(value)
+                return self.read(shorter) if (shorter := expanded(value)) else self._linear(value)
             case Transpose():
                 return self.read(value.value).T
             case Reshape() if _size(value.value.shape) in (size, size[::-1]) and ONE in size:
@@ -199,9 +199,7 @@ class _Algebra:
         parts = [self._chain(word, value.size) for word in value.terms]
         shape = min((each.shape for each in parts), key=len)
         parts = [indexing.reshape(each, shape) for each in parts]
-        numbers = list(value.terms.values())
-        common = numbers[0] if all(each in (numbers[0], -numbers[0]) for each in numbers) else ONE
-        common = -common if common.could_extract_minus_sign() and len(set(numbers)) > 1 else common
+        numbers, common = list(value.terms.values()), value.common
         total = sympy.Add(
             *(times(number / common, part.symbol) for number, part in zip(numbers, parts, strict=True))
         )
@@ -219,7 +217,7 @@ class _Algebra:
             return Transpose(size, None, (self._chain(words.turned(word), size[::-1]),), (1, 0))
         result, have = self._factor(word[0], "ab")
         for place, factor in enumerate(word[1:], 1):
-            here, there = build.labels(2, place)
+            here, there = build.labels(1, place), build.labels(1, place + 1)
             node, labels = self._factor(factor, here + there)
             kept = "".join(each for each in ("a", there) if each in have + labels)
             result, have = build.contract(result, have, node, labels, kept), kept
@@ -284,7 +282,7 @@ def opened(program: Program, value: Node) -> Node | None:
 
 
 def closed_form(value: Node, program: Program, specs: Mapping[str, Spec]) -> ClosedForm:
-    """The shortest form found for an expression in the inputs, using their declared properties if that helps."""
+    """The shortest form found for an expression in the inputs, using declared properties if that helps."""
     sums = KnownSums(program, specs)
     value = build.rewriter(sums)(value)
     present = [each for each in variables(value) if each in program.inputs and each.name in specs]

@@ -18,7 +18,7 @@ def factored(expr: Expr) -> Expr:
     powers = [dict(each.as_base_exp() for each in sympy.Mul.make_args(rest)) for rest in rests]
     common = ONE
     for base in powers[0]:
-        exponents = [each.get(base, ZERO) for each in powers]
+        exponents: list[Expr] = [each.get(base, ZERO) for each in powers]
         if all(each.is_Rational and each * exponents[0] > 0 for each in exponents):
             common *= base ** min(exponents)
     number = abs(numbers[0]) if len(set(map(abs, numbers))) == 1 and numbers[0].is_Rational else ONE

@@ -56,7 +56,10 @@ class Derivation:
 
     @property
     def scalar(self) -> bool:
-        """Whether the result is one number (1 × 1 too). It is then the loss itself, and `steps` take its seed as 1."""
+        """Whether the result is one number (1 × 1 too).
+
+        It is then the loss itself, and `steps` take its seed as 1.
+        """
         return not self.model.returns_tuple and set(self.forward.outputs[0].shape) <= {sympy.S.One}
 
     @cached_property
@@ -120,7 +123,7 @@ class Derivation:
         return structure.hessian(self.forward, name, other or name, self.model.specs)
 
     def to_sympy(self, name: str) -> Expr:
-        """A pointwise model's derivative with respect to one input, in plain symbols named after the inputs."""
+        """A pointwise model's derivative with respect to one input, in symbols named after the inputs."""
         if name not in self.wrt or self.model.returns_tuple:
             raise InputError(
                 f"to_sympy needs a model with one result, and one of its inputs {', '.join(self.wrt)}"

@@ -62,7 +62,7 @@ def jvp_program(forward: Program, moving: Sequence[str]) -> Program:
 def hvp_program(
     forward: Program, moving: Sequence[str], wrt: Sequence[str], unit_seed: bool, form: Form | None = None
 ) -> Program:
-    """From the inputs, any seeds and a tangent for each `moving` input, to the change in the gradients `wrt`."""
+    """From the inputs, any seeds and each `moving` input's tangent, to the change in the gradients `wrt`."""
     inputs = {each.name: each for each in forward.inputs}
     gradients = gradient_program(forward, moving, unit_seed, form)
     return _swept(gradients, _tangents(forward, moving), [inputs[name] for name in wrt], form)

@@ -65,23 +65,23 @@ def scaled(node: Contract) -> Node | None:
     factors = list(zip(node.operands, (node.left, node.right), strict=True))
     for (a, ours), (b, theirs) in (factors, factors[::-1]):
         summed = [label for label in ours if label not in node.out]
-        if isinstance(a, Diagonal) and a.embed and a.ndim == 2 and len(summed) == 1:
-            if (kept := ours.replace(summed[0], "")) not in theirs:
-                weights = indexing.expand_dims(a.value, range(1, b.ndim - theirs.index(summed[0])))
-                return indexing.transpose(
-                    build.multiply(b, weights), map(theirs.replace(summed[0], kept).index, node.out)
-                )
+        kept = ours.replace("".join(summed), "")
+        if isinstance(a, Diagonal) and a.embed and a.ndim == 2 and len(summed) == 1 and kept not in theirs:
+            weights = indexing.expand_dims(a.value, range(1, b.ndim - theirs.index(summed[0])))
+            return indexing.transpose(
+                build.multiply(b, weights), map(theirs.replace(summed[0], kept).index, node.out)
+            )
     return None
 
 
 def solved(node: Contract, definitions: Mapping[Var, Node]) -> Node:
-    """A product along one axis of an inverse, as a solve with the other factor's remaining axes as columns."""
+    """A product along one axis of an inverse, as a solve with the other factor's other axes as columns."""
     factors = list(zip(node.operands, (node.left, node.right), strict=True))
     for (a, ours), (b, theirs) in (factors, factors[::-1]):
         while isinstance(a, Var) and a in definitions:
             a = definitions[a]
         if isinstance(a, Transpose):
-            a, ours = a.value, "".join(ours[a.order.index(axis)] for axis in range(a.ndim))
+            ours, a = build.untransposed(ours, a.order), a.value
         batch, summed = ours[:-2], [label for label in ours if label not in node.out]
         if not isinstance(a, Inverse) or len(summed) != 1 or summed[0] in batch:
             continue

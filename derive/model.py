@@ -26,7 +26,8 @@ class Model:
         constants: Mapping[str, Any] | None = None,
     ) -> None:
         if isinstance(function, Model):
-            function, constants = function.written, {**function.constants, **(constants or {})}
+            constants = {**function.constants, **(constants or {})}
+            function = function.written
         if not inspect.isfunction(function):
             raise ModelError(f"a model must be a plain Python function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
@@ -34,7 +35,7 @@ class Model:
         self.name: str = "model" if function.__name__ == "<lambda>" else function.__name__
         self.doc: str = inspect.getdoc(function) or ""
         self.shapes = dict(shapes)
-        self.constants = {**self._defaults(), **(constants or {})}
+        self.constants: dict[str, Any] = {**self._defaults(), **(constants or {})}
         parameters = inspect.signature(function).parameters
         self.specs: dict[str, Spec] = {name: self._spec(name) for name in parameters if name in shapes}
         try:

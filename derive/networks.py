@@ -160,7 +160,7 @@ class _Network:
 def _selecting(
     value: Node, position: int, part: Node, axis: int
 ) -> tuple[list[int], Callable[..., Expr], list[Node]]:
-    """The part's axes that stand for the whole's `axis`; when position i of that is chosen; any index array."""
+    """The part's axes that stand for the whole's `axis`; when its position i is chosen; any index array."""
     match value:
         case nodes.Slice() | nodes.Embed():
             return [] if value.drop else [axis], lambda i, j=0: Equal(i, value.start + value.step * j), []
@@ -215,7 +215,7 @@ def _merged(factors: Sequence[Factor]) -> list[Factor]:
 
 
 def _with_diagonals(factors: list[Factor], visible: list[int], network: _Network) -> list[Factor]:
-    """Give each visible axis a label of its own. Within a matrix, a vector between two others is a diagonal."""
+    """Give each visible axis its own label. In a chain of matrices, a vector is a diagonal."""
     plain = len(visible) == 2 and all(value.ndim <= 2 for value, _ in factors)
     for place, (vector, labels) in enumerate(factors):
         users = [
@@ -277,7 +277,7 @@ def _tensor(term: Term, visible: list[int], network: _Network) -> Node:
 
 
 def tensor_of(program: Program, output: Var, source: Var, source_first: bool = False) -> Node:
-    """The derivative of `output` with respect to `source`, in which it is linear, in the program's own names."""
+    """The derivative of `output` with respect to `source`, in which it is linear."""
     network = _Network(program, source)
     shape = source.shape + output.shape if source_first else output.shape + source.shape
     parts = [

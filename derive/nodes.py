@@ -150,8 +150,8 @@ Reduction: TypeAlias = Literal[
 class Reduce(Node):
     """A reduction over sorted `axes`.
 
-    `max` and `min` share the gradient among ties; `first_max` and `first_min` give it to the first, and
-    like `argmax` and `argmin` take one axis. `var` divides by the count less `correction`. `norm` is Euclidean.
+    `max` and `min` share the gradient among ties; `first_max` and `first_min` give it to the first, and like
+    `argmax` and `argmin` take one axis. `var` divides by the count less `correction`. `norm` is Euclidean.
     """
 
     op: Reduction

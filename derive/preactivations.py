@@ -81,7 +81,7 @@ class _Namer:
 
 
 def _with_shared_named(program: Program) -> Program:
-    """Name what is cut into slices, and products that several equations read: their gradients add up first."""
+    """Name what is cut into slices, and products that several equations read, so each has one gradient."""
     users: dict[Node, dict[Node, Var]] = {}
     for target, root in program.definitions.items():
         for value in walk(root):

@@ -98,7 +98,7 @@ def _shorter(part: Expr, definition: Expr, name: Expr) -> Expr:
         above, below = sympy.fraction(definition)
         for sign in (1, -1):
             factors = [
-                -each if sign < 0 and each.is_Add and -each in above.args + (above,) else each
+                -each if sign < 0 and each.is_Add and -each in (*above.args, above) else each
                 for each in part.args
             ]
             flips = sum(new is not old for new, old in zip(factors, part.args, strict=True))

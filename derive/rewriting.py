@@ -67,7 +67,7 @@ class Rewriter:
         return expr
 
     def _node(self, expr: Expr, like: Node) -> Node:
-        """`expr` as a node with the shape of `like`, its operands in the order in which they were first met."""
+        """`expr` as a node with the shape of `like`, its operands in the order first met."""
         present = expr.free_symbols
         operands = [*like.operands, *(each for symbol, each in self.nodes.items() if symbol in present)]
         return build.pointwise(expr, operands, like.shape, like.steps)
@@ -213,9 +213,8 @@ def _sign_outside(value: Node) -> Node:
         isinstance(value, Reduce)
         and value.op in ("sum", "mean")
         and isinstance(inner := value.value, Pointwise)
-    ):
-        if all(each.as_coeff_Mul()[0].is_negative for each in sympy.Add.make_args(inner.expr)):
-            return build.multiply(-1, replace(value, operands=(build.multiply(-1, inner),)))
+    ) and all(each.as_coeff_Mul()[0].is_negative for each in sympy.Add.make_args(inner.expr)):
+        return build.multiply(-1, replace(value, operands=(build.multiply(-1, inner),)))
     return value
 
 

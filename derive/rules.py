@@ -146,7 +146,7 @@ def softmax(node: nodes.Softmax, position: int, g: Node, form: Form) -> tuple[st
     p = replace(node, log=False)
     definition = x - total if node.log else sympy.exp(x - total)
     direct, indirect = (
-        build.apply(lambda g, p, by=by: g * definition.diff(by).subs(sympy.exp(x - total), p), g, p)  # type: ignore[misc]
+        build.apply(lambda g, p, by=by: g * definition.diff(by).subs(sympy.exp(x - total), p), g, p)
         for by in (x, total)
     )
     slope = build.apply(lambda p: _reduction_slope("logsumexp").subs(_statistics()[2], p), p)

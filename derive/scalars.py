@@ -134,7 +134,9 @@ class keeping_nan(Scalar):
 
 
 class unless_zero(Scalar):
-    """The second argument, a multiple of the first: exactly zero where that is, even if the rest is not finite."""
+    """The second argument, a multiple of the first: exactly zero where that is, even if the rest is not
+    finite.
+    """
 
     @classmethod
     def eval(cls, factor: Expr, product: Expr) -> Expr:
@@ -155,7 +157,7 @@ class Defined(Scalar):
         return type(self).definition(*self.args)
 
     def fdiff(self, argindex: int = 1) -> Expr:
-        symbols, slope = _slope(type(self), len(self.args), argindex - 1)
+        symbols, slope = _slope(self.func, len(self.args), argindex - 1)
         return substitute(slope, dict(zip(symbols, self.args, strict=True)))
 
     def _eval_evalf(self, prec: int) -> Expr:
@@ -163,7 +165,7 @@ class Defined(Scalar):
 
 
 @cache
-def _slope(function: type[Defined], count: int, position: int) -> tuple[tuple[Expr, ...], Expr]:
+def _slope(function: Any, count: int, position: int) -> tuple[tuple[Expr, ...], Expr]:
     from showgrad.derive.exponentials import stable_form
 
     symbols = sympy.symbols(f"u:{count}", real=True)
@@ -178,7 +180,7 @@ def defined(definition: Callable[..., Expr]) -> Any:
         "__module__": __name__,
     }
     members["parameters"] = tuple(inspect.signature(definition).parameters)
-    return type(Defined)(definition.__name__, (Defined,), members)
+    return type(definition.__name__, (Defined,), members)
 
 
 @defined

@@ -215,7 +215,8 @@ class Signature:
         """Work out the sizes from the shape of every input, or say which input does not fit."""
 
         def described(name: str) -> str:
-            return f"{name} has shape {tuple(shapes[name])} and is declared {sizes.shape_text(self.specs[name].shape)}"
+            declared = sizes.shape_text(self.specs[name].shape)
+            return f"{name} has shape {tuple(shapes[name])} and is declared {declared}"
 
         leading: tuple[int, ...] | None = None
         origins: dict[str, str] = {}

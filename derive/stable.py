@@ -37,7 +37,7 @@ from showgrad.derive.sizes import Expr
 
 
 def selected(expr: Expr) -> Expr:
-    """A product with a factor that is zero in some case, as a choice: there it is zero whatever the rest is."""
+    """A product with a factor that is zero in some case, as a choice: there it is zero, whatever else."""
     factors = sympy.Mul.make_args(expr)
     for factor in factors:
         rest = [each for each in factors if each is not factor]
@@ -68,7 +68,9 @@ def _decay_wins(expr: Expr) -> Expr:
 
 
 def _guarded(part: Expr) -> Expr:
-    """Mark a function by cases whose derivative would otherwise lose a NaN, and guard one that would make one."""
+    """Mark a function by cases whose derivative would otherwise lose a NaN, and guard one that would make
+    one.
+    """
     if isinstance(part, logaddexp):
         return Where(Equal(maximum(*part.args), -sympy.oo), -sympy.oo, part)
     if slopes.is_kinked(part):
@@ -81,7 +83,7 @@ def _guarded(part: Expr) -> Expr:
 
 
 class Evaluated:
-    """Writes products so that what a choice or a mask leaves out adds exactly zero, even if it is not finite."""
+    """Writes products so that what a choice or a mask leaves out adds exactly zero, finite or not."""
 
     def __init__(self, program: Program) -> None:
         self.definitions = program.definitions
@@ -159,7 +161,10 @@ def _is_singular(expr: Expr, data: set[Expr]) -> bool:
 def backward(
     program: Program, wrt: Iterable[str], seeds: Sequence[Node] | None = None, form: Form | None = None
 ) -> list[Equation]:
-    """The gradients' equations. By default the seeds are `sweep.seeds_of`, and the form is the one to evaluate."""
+    """The gradients' equations.
+
+    By default the seeds are `sweep.seeds_of`, and the form is the one to evaluate.
+    """
     given: dict[Var, Node] = dict(zip(program.outputs, seeds or sweep.seeds_of(program), strict=True))
     received = sweep.sweep(program, tuple(wrt), given, form or Evaluated(program))
     reuse = build.replacer(

@@ -62,7 +62,7 @@ def hessian(forward: Program, name: str, other: str, specs: Mapping[str, Spec]) 
 
 
 def hessian_program(forward: Program, name: str, other: str) -> Program | None:
-    """The Hessian in the form to evaluate, which assumes nothing about the inputs; None without a short form."""
+    """The Hessian to evaluate, assuming nothing about the inputs; None if it has no short form."""
     linear = higher.hvp_program(forward, [other], [name], True)
     try:
         value = networks.tensor_of(linear, linear.outputs[0], linear.inputs[-1])

@@ -11,7 +11,7 @@ from showgrad.derive.rules import RULES, Form
 
 @dataclass(frozen=True)
 class Flow:
-    """A gradient on its way back, with the rules that it went through and the pointwise nodes that it passed."""
+    """A gradient on its way back, with the rules and the pointwise nodes that it went through."""
 
     value: Node
     rules: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ def seeds_of(program: Program) -> tuple[Var, ...]:
 
 def _unbroadcast(term: Node, operand: Node) -> tuple[Node, tuple[str, ...]]:
     """Sum a term over the axes and steps along which the operand was repeated."""
-    extra, rules = term.ndim - operand.ndim, ()
+    extra, rules = term.ndim - operand.ndim, tuple[str, ...]()
     stretched = [axis for axis, size in enumerate(operand.shape) if size != term.shape[extra + axis]]
     if extra or stretched:
         term = collect.summed(collect.summed(term, range(extra)), stretched, keepdims=True)
@@ -82,7 +82,8 @@ def sweep(
 ) -> dict[Var, list[tuple[Var | None, Flow]]]:
     """For each value that has a gradient, in backward order: what each of its users passes back to it.
 
-    A seed comes from no user. An output that nothing else reads takes its seed as its gradient, and has no entry.
+    A seed comes from no user. An output that nothing else reads takes its seed as its gradient, and has no
+    entry.
     """
     sources = [var for var in program.inputs if var.name in wrt]
     active, needed = program.influenced_by(sources), program.needed_by(program.outputs)

@@ -56,6 +56,15 @@ class Sum:
     def T(self) -> "Sum":
         return Sum({turned(word): number for word, number in self.terms.items()}, self.size[::-1])
 
+    @property
+    def common(self) -> Expr:
+        """The coefficient that all terms have, up to their signs; otherwise 1."""
+        numbers = set(self.terms.values())
+        if len(numbers) == 1:
+            return numbers.pop()
+        sizes = {-each if each.could_extract_minus_sign() else each for each in numbers}
+        return sizes.pop() if len(sizes) == 1 else ONE
+
     def scaled(self, number: Expr) -> "Sum":
         return added([(word, times(number, each)) for word, each in self.terms.items()], self.size)
 
@@ -106,12 +115,11 @@ class Brackets:
                 if form.terms.keys() == value.terms.keys() and form.size == value.size:
                     ratios = {number / form.terms[word] for word, number in value.terms.items()}
                     if len(ratios) == 1:
-                        found = Factor(known, known.size, symmetric=known.T == known)
+                        found = Factor(known, known.size, symmetric=known == known.T)
                         return ratios.pop(), found.T if is_turned else found
-        numbers = list(value.terms.values())
-        common = numbers[0] if all(each in (numbers[0], -numbers[0]) for each in numbers) else ONE
+        common = value.common
         self.known.append(value.scaled(1 / common))
-        return common, Factor(self.known[-1], value.size, symmetric=value.T == value)
+        return common, Factor(self.known[-1], value.size, symmetric=value == value.T)
 
     def word(self, value: Sum) -> tuple[Expr, Word]:
         """`value` as one product."""

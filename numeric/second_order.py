@@ -29,7 +29,9 @@ class SecondOrder:
     def _runner(self, what: str, key: tuple[str, ...], make: Callable[[Program], Program | None]) -> Any:
         if (what, *key) not in self._derived:
             program = make(self.derivation.forward)
-            self._derived[what, *key] = program and self._like(Derived(self.derivation.model, what, program))
+            self._derived[what, *key] = (
+                None if program is None else self._like(Derived(self.derivation.model, what, program))
+            )
         return self._derived[what, *key]
 
     def _moving(self, tangents: Mapping[str, Any]) -> tuple[str, ...]:

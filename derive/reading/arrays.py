@@ -1,5 +1,6 @@
 """Reshaping, joining, splitting and looking up."""
 
+import functools
 import itertools
 
 import sympy
@@ -30,7 +31,7 @@ from showgrad.derive.sizes import LEADING, ONE, Size
 
 
 def _exact(size: Size) -> Size:
-    """A size such as D // 4, taken as D / 4: the kernel then insists that the division leaves nothing over."""
+    """A size such as D // 4, taken as D / 4: a kernel then insists that nothing is left over."""
     return sizes.size(size.replace(sympy.floor, lambda inner: inner))
 
 
@@ -154,10 +155,7 @@ spelled("expand_as", "Tensor")(lambda x, other, /: broadcast_to(x, tensor(other)
 
 @spelled("flip", "sg np")
 def flip(x: Value, /, axis: Value = None) -> Node:
-    x = array(x)
-    for each in axes_of(x, axis):
-        x = indexing.flip(x, each)
-    return x
+    return functools.reduce(indexing.flip, axes_of(array(x), axis), array(x))
 
 
 spelled("flip", "torch Tensor")(lambda x, /, *axes, dims=(): flip(x, (axes, dims)))

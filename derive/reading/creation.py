@@ -1,4 +1,4 @@
-"""New arrays, copies and casts. A kernel keeps its inputs' dtype, so only casts that change nothing are read."""
+"""New arrays, copies and casts. A kernel computes in its inputs' float dtype, whatever a cast names."""
 
 from collections.abc import Callable
 
@@ -131,8 +131,8 @@ spelled("contiguous", "Tensor")(lambda x, /: x)
 
 @spelled("astype", "ndarray")
 @spelled("to type type_as", "Tensor")
-def cast(x: Value, /, dtype: Value = None, *, device: Value = None) -> Value:
-    x, kind = tensor(x), "real" if isinstance(dtype, Node) else _kind(dtype)
+def cast(value: Value, /, dtype: Value = None, *, device: Value = None) -> Node:
+    x, kind = tensor(value), "real" if isinstance(dtype, Node) else _kind(dtype)
     if kind == "int":
         require(x.classes is not None, "a cast to integers is not supported")
     if kind == "int" or dtype in (None, Opaque("device")):

@@ -59,7 +59,7 @@ class Expressions:
 
     @contextmanager
     def located(self, tree: ast.expr | ast.stmt, verb: str = "", parts: Value = ()) -> Iterator[None]:
-        """Give a refusal its line and, for a clash of shapes, the shapes of `parts`: pairs of code and value."""
+        """Give a refusal its line and, for a clash of shapes, the shapes of `parts`: (code, value) pairs."""
         try:
             yield
         except ModelError as error:
@@ -239,7 +239,7 @@ class Expressions:
     def _call(self, tree: ast.Call) -> Value:
         function = self.evaluate(tree.func)
         pairs = self._spread(tree.args)
-        arguments, named = [value for _, value in pairs], {}
+        arguments, named = [value for _, value in pairs], dict[Any, Value]()
         for keyword in tree.keywords:
             value = self.evaluate(keyword.value)
             require(keyword.arg or isinstance(value, dict), "** needs a dictionary")

@@ -134,10 +134,9 @@ def _finished(ledger: Ledger, outputs: tuple[Var, ...]) -> Program:
     }
     feeds: dict[Var, Var] = {}
     for target, value in program.definitions.items():  # In `i = sigmoid(i)`, the first i is a pre-activation.
-        if isinstance(value, Pointwise) and value.expr.is_Function and len(value.operands) == 1:
-            inner = value.value
-            if isinstance(inner, Var) and labels.get(inner) == labels[target] and readers[inner] == 1:
-                if inner not in feeds.values():
+        match value:
+            case Pointwise(operands=[Var() as inner]) if value.expr.is_Function and readers[inner] == 1:
+                if labels.get(inner) == labels[target] and inner not in feeds.values():
                     feeds[inner] = target
     groups: dict[tuple[str, bool], list[Var]] = {}
     for var, (name, _) in labels.items():

@@ -63,10 +63,10 @@ def pad(x: Value, /, pad: Value, mode: Value = "constant", value: Value = None) 
     require(mode == "constant", 'only mode="constant" is supported')
     require(amounts and len(amounts) % 2 == 0, "pad takes two amounts for each axis")
     require(not any(each.is_negative for each in amounts), "to crop, take a slice")
-    x = named_axes(tensor(x), len(amounts) // 2)
+    padded = named_axes(tensor(x), len(amounts) // 2)
     for back, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
-        x = indexing.pad(x, x.ndim - back, before, after, known(value or 0))
-    return x
+        padded = indexing.pad(padded, padded.ndim - back, before, after, known(value or 0))
+    return padded
 
 
 @spelled("pad", "np")

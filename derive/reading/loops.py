@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import sympy
@@ -62,7 +62,9 @@ class Loop:
         stores = [each for each in trees if isinstance(getattr(each, "ctx", None), ast.Store)]
         self.assigned = self._existing([each for each in stores if isinstance(each, ast.Name)])
         self.updated = self._existing([each.value for each in stores if isinstance(each, ast.Subscript)])
-        grown = self._existing([each.value for each in trees if getattr(each, "attr", None) == "append"])
+        grown = self._existing(
+            [each.value for each in trees if isinstance(each, ast.Attribute) and each.attr == "append"]
+        )
         extended = self._existing([each.target for each in trees if isinstance(each, ast.AugAssign)])
         self.before = dict(self.frame.names)
         self.lists: dict[int, tuple[Items, list[Value]]] = {}
@@ -80,7 +82,7 @@ class Loop:
         self.ends: dict[int, list[Value]] = {}
         self.surprised = False
 
-    def _existing(self, trees: list[ast.AST] | list[ast.Name] | list[ast.expr]) -> list[str]:
+    def _existing(self, trees: Iterable[ast.AST]) -> list[str]:
         names = dict.fromkeys(each.id for each in trees if isinstance(each, ast.Name))
         return [name for name in names if name in self.frame.names]
 
@@ -202,7 +204,7 @@ class Loop:
 
     def _roots(self) -> list[Node]:
         """Everything that the body computed and that may still be read."""
-        kept = [self.frame.names, *(self._added(items) for items, _ in self.lists.values())]
+        kept: list[Value] = [self.frame.names, *(self._added(items) for items, _ in self.lists.values())]
         kept += [each.result for each in self.frame.names.values() if isinstance(each, Filling)]
         equations = list(self.ledger.equations.values())[self.first :]
         return [each.value for each in equations] + list(self.ledger.tensors(kept))
@@ -221,8 +223,8 @@ class Loop:
             if carry.next is None or (new := tensor(carry.next).shape) == old:
                 continue
             message = (
-                f"{carry.name} is {sizes.shape_text(old)} before a step and {sizes.shape_text(new)} after it; "
-                "a state must keep its shape"
+                f"{carry.name} is {sizes.shape_text(old)} before a step and {sizes.shape_text(new)} after "
+                "it; a state must keep its shape"
             )
             fits = len(old) <= len(new) and all(
                 a in (1, b) for a, b in zip(old[::-1], new[::-1], strict=False)
@@ -264,8 +266,8 @@ class Loop:
             if not (
                 following in ledger.equations and following.steps is not None and following.classes is None
             ):
-                value = build.spread(tensor(following), carry.previous.shape, length)
-                following = ledger.define(carry.name, value, self.source)
+                repeated = build.spread(tensor(following), carry.previous.shape, length)
+                following = ledger.define(carry.name, repeated, self.source)
             shifts[carry.previous] = indexing.shift(
                 following, tensor(carry.initial), -1 if self.run.backwards else 1
             )

@@ -144,7 +144,7 @@ def cross_entropy(
     label_smoothing: Value = 0,
 ) -> Node:
     require(0 <= known(label_smoothing) <= 1, "label_smoothing must be between 0 and 1")
-    smoothing = operand(label_smoothing) if known(label_smoothing) else ZERO
+    smoothing: Expr = operand(label_smoothing) if known(label_smoothing) else ZERO
     logits, target = _classes_last(x), tensor(target)
     log_p = build.softmax(logits, [logits.ndim - 1], log=True)
     if target.classes is not None:

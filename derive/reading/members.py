@@ -62,7 +62,7 @@ def call_method(
     (settled, result), *rest = results.items()
     if rest and rest[0][1] != result:
         raise ModelError(
-            f".{name} means different things in NumPy and PyTorch, and nothing in the function says which is meant; "
-            f"call sg.{name}, np.{name} or torch.{name}"
+            f".{name} means different things in NumPy and PyTorch, and nothing in the function says which "
+            f"is meant; call sg.{name}, np.{name} or torch.{name}"
         )
     return result, None if rest else settled

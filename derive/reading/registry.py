@@ -56,7 +56,8 @@ class Operation:
             signature.bind(*arguments, **named)
         except TypeError as error:
             raise ModelError(
-                f"this use of {self.name} is not supported ({error}); it takes ({', '.join(signature.parameters)})"
+                f"this use of {self.name} is not supported ({error}); "
+                f"it takes ({', '.join(signature.parameters)})"
             ) from None
         return self.function(*arguments, **named)
 

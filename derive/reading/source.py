@@ -42,7 +42,7 @@ def _functions(lines: tuple[str, ...]) -> list[ast.FunctionDef | ast.Lambda]:
 
 
 def _fit(tree: ast.Lambda, code: types.CodeType) -> tuple[int, int]:
-    """How well a lambda matches compiled code: by the instructions inside its body, then by being innermost."""
+    """How well a lambda matches compiled code: by the instructions in its body, then by being innermost."""
     body = tree.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
     inside = sum(
@@ -73,7 +73,11 @@ def syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda, 
         named = [
             each for each in candidates if isinstance(each, ast.FunctionDef) and each.name == code.co_name
         ]
-        found = [each for each in named if (*each.decorator_list, each)[0].lineno == code.co_firstlineno]
+        found = [
+            each
+            for each in named
+            if min([each.lineno, *(d.lineno for d in each.decorator_list)]) == code.co_firstlineno
+        ]
     if not found:
         raise missing
     return found[-1], Text(PurePath(code.co_filename).name, lines)

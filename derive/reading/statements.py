@@ -225,6 +225,7 @@ class Reader(Expressions):
                 self.loop = None
         for item in sequences.unrolled(source):
             step(item)
+        return None
 
     def comprehend(self, tree: ast.ListComp | ast.GeneratorExp) -> Items:
         result, outer = self.new_list(()), self.frames[-1]

@@ -38,7 +38,8 @@ def bounds(cut: slice, length: Size) -> tuple[Size, Size, int]:
     require(step != 0, "a slice's step cannot be zero")
     ends = [None if each is None else as_size(each) for each in (cut.start, cut.stop)]
     if length.is_Integer and all(each is None or each.is_Integer for each in ends):
-        chosen = range(int(length))[slice(*(None if each is None else int(each) for each in ends), step)]
+        first, last = (None if each is None else int(each) for each in ends)
+        chosen = range(int(length))[first:last:step]
         return sympy.Integer(min(chosen[0], chosen[-1]) if chosen else 0), sympy.Integer(len(chosen)), step
     defaults = (ZERO, length) if step > 0 else (length - 1, -ONE)
     start, stop = (

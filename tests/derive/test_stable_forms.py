@@ -87,7 +87,9 @@ FORMULAS = [
 
 
 def assert_exact(model, function, backend="numpy"):
-    """Value and derivative agree with `function` at 1,200 digits, which is enough to outlast any cancellation."""
+    """Value and derivative agree with `function` at 1,200 digits, which is enough to outlast any
+    cancellation.
+    """
     values, gradients = sg.kernel(model, backend=backend).value_and_vjp(np.ones(len(POINTS)), POINTS)
     with mpmath.workdps(1200):
         step, points = mpmath.mpf(10) ** -300, [mpmath.mpf(each) for each in POINTS]

@@ -255,7 +255,7 @@ def lengths_as_numbers(x, h, W, U, lengths):
 @cell(x="T B: index V", W="V H")
 def tokens(x, h, W, U):
     loss = 0
-    for token, following in zip(x[:-1], x[1:], strict=True):
+    for token, following in zip(x[:-1], x[1:], strict=True):  # noqa: RUF007
         h = tanh(W[token] + h @ U)
         loss = loss + sg.cross_entropy(h @ W.T, following)
     return loss
