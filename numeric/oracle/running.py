@@ -138,7 +138,7 @@ class Oracle:
                         raise OracleError(f"its result has shape {tuple(output.shape)}, not {np.shape(seed)}")
                 live = [(y, tensor(seed)) for y, seed in zip(outputs, seeds, strict=False) if y.requires_grad]
                 if live:
-                    torch.autograd.backward([y for y, _ in live], [seed for _, seed in live])
+                    torch.autograd.backward([(y * seed).sum() for y, seed in live])
             except Exception as error:  # It is the user's code, and may raise anything.
                 cause = str(error) if isinstance(error, OracleError) else f"{type(error).__name__}: {error}"
                 raise OracleError(f"PyTorch cannot run {self.model.name}: {cause}") from error

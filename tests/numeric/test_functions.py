@@ -68,6 +68,13 @@ AS_TORCH = {
     "flatten(x, 1)": "x.flatten(1)",
     "chunk(m, 3, 1)[2]": "m.chunk(3, 1)[2]",
     "masked_fill(x, y > 0, -1.5)": "x.masked_fill(y > 0, -1.5)",
+    "tr(p)": "p.trace()",
+    "inv(m[:, :4])": "m[:, :4].inverse()",
+    "det(m[:, :4])": "m[:, :4].det()",
+    "slogdet(m[:, :4])[1]": "m[:, :4].slogdet()[1]",
+    "logdet(p @ p.T)": "(p @ p.T).logdet()",
+    "matrix_power(p[:, :3], 3)": "p[:, :3].matrix_power(3)",
+    "solve(m[:, :4], v)": "m[:, :4].inverse() @ v",
     "one_hot(i, 4)": "F.one_hot(i, 4)",
     **{
         call: f"F.{call}"
