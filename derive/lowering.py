@@ -52,6 +52,7 @@ SCALAR_FORMS: dict[Any, Callable[..., Expr]] = {
         absolute(x) + log1p(sympy.exp(-2 * absolute(x))) - sympy.log(2),
         log1p(2 * sympy.sinh(x / 2) ** 2),
     ),
+    scalars.gelu: lambda x: Where(Greater(x, 40), x, scalars.gelu.definition(x)),  # x erfc(...) may overflow.
     scalars.gelu_tanh: lambda x: stable_form(scalars.gelu_tanh.definition(x), complements=True),
     scalars.keeping_nan: lambda x, value: Where(Equal(x, x), value, sympy.nan),
     scalars.unless_zero: lambda factor, product: Where(factor, product, 0),
