@@ -113,9 +113,21 @@ def _stacked_outside(node: Pointwise) -> Node:
     return indexing.stack(step)
 
 
+def _as_product(node: nodes.Solve) -> Node:
+    """A solve as A⁻¹B, without the repetition of a side that has no leading axes."""
+    a, b = node.operands
+    batch = build.labels(node.ndim - 2, 3)
+    for one, labels in ((unspread(a), "ab"), (unspread(matrices.transposed(a)), "ba")):
+        if batch and (one.shape, one.steps) == (a.shape[-2:], a.steps):
+            return build.contract(matrices.inverse(one), labels, b, f"{batch}bc", f"{batch}ac")
+    if batch and (unspread(b).shape, unspread(b).steps) == (b.shape[-2:], b.steps):
+        return build.contract(matrices.inverse(a), f"{batch}ab", unspread(b), "bc", f"{batch}ac")
+    return matrices.product(matrices.inverse(a), b)
+
+
 def _tidy(node: Node) -> Node:
     if isinstance(node, nodes.Solve):
-        return matrices.product(matrices.inverse(node.value), node.operands[1])
+        return _as_product(node)
     inverted = isinstance(node, Transpose) and isinstance(node.value, nodes.Inverse)
     if inverted and node == matrices.transposed(node.value):
         return matrices.inverse(matrices.transposed(node.value.value))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from showgrad.derive import indexing
+from showgrad.derive.closed import operation_count
 from showgrad.derive.nodes import Var
 from showgrad.derive.sizes import ZERO
 from showgrad.derive.steps import ClosedForm
@@ -13,6 +14,8 @@ from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Display, Equation, Inline, Section, paragraph, series
 from showgrad.reports.maths import Level, Math, atom
 
+_LONGEST = 12
+"""With more operations than this, the steps of a model that names its values are easier to read."""
 _PARTIAL = atom(r"\partial", "∂")
 
 
@@ -81,16 +84,31 @@ def derivative_blocks(context: Context, derivative: Derivative) -> list[Block]:
         *_proviso(context, [derivative.form]),
         " is",
     ]
-    return [paragraph(*opening), Display([equation(context, derivative)])]
+    blocks: list[Block] = [paragraph(*opening), Display([equation(context, derivative)])]
+    if derivative.kind == "Jacobian" and not context.derivation.scalar:
+        blocks.append(paragraph("The result's axes come first, and then the input's."))
+    return blocks
+
+
+def _worth_showing(context: Context, name: str, form: ClosedForm) -> bool:
+    """A scalar formula always gets its answer. Elsewhere it must say something new, and be short."""
+    derivation = context.derivation
+    one_line = len({each.source for each in derivation.model.program.equations}) == 1
+    if one_line and derivation.scalar:
+        return True
+    step = derivation.printed.definitions[derivation.gradients[name]]
+    is_new = context.printer.node(form.value).text != context.printer.node(step).text
+    return is_new and operation_count(form.value) <= (2 * _LONGEST if one_line else _LONGEST)
 
 
 def sections(context: Context) -> Iterator[Section]:
     derivation, style = context.derivation, context.style
-    if forms := derivation.closed_forms:
+    forms = {
+        name: each for name, each in derivation.closed_forms.items() if _worth_showing(context, name, each)
+    }
+    if forms:
         equations = [context.equation(derivation.gradients[name], form.value) for name, form in forms.items()]
-        some = "" if len(forms) == len(derivation.wrt) else " that have a short form"
-        subject = " the gradient is" if len(derivation.wrt) == 1 else f" the gradients{some} are"
-        opening = ["In terms of the inputs alone", *(_proviso(context, [*forms.values()]) or [","]), subject]
+        opening = ["In terms of the inputs alone", *(_proviso(context, [*forms.values()]) or [","])]
         yield Section("Closed forms", [paragraph(*opening), Display(equations)])
     asked = requested(derivation, style.jacobian, style.hessian)
     for kind in dict.fromkeys(each.kind for each in asked):

@@ -30,7 +30,7 @@ def absorbed(node: Node, transposed: bool) -> tuple[Node, bool]:
 def inverse(printer: "Printer", node: Inverse, scope: Scope) -> Math:
     if node.ndim > 2:
         printer.used.add("stacked matrices")
-    if not _swaps_last_axes(node.value):
+    if node.value in printer.stand_ins or not _swaps_last_axes(node.value):
         return maths.power(printer.whole(node.value, scope), atom("-1", "−1"))
     printer.used.add("inverse transpose")
     return maths.power(printer.whole(node.value.value, scope), atom(r"-\top", "−⊤", 1.6))

@@ -111,7 +111,8 @@ def report(
     if output.exists() and not output.is_dir():
         raise InputError(f"cannot write into {output}: it is not a folder")
     backends = options.listed(backend)
-    style |= (asked := {"jacobian": jacobian, "hessian": hessian})
+    asked: dict[str, Any] = {"jacobian": jacobian, "hessian": hessian}
+    style |= asked
     verdict = sg.verify(derivation, backend=backends and ["numpy", *backends], seed=seed, **asked)
     stem, kernel_file = derivation.model.name, output / f"{derivation.model.name}_kernel.py"
     rendered = results.render(derivation, (".tex", ".pdf", ".html"), verdict, **style)

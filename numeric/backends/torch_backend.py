@@ -118,7 +118,7 @@ def _arrays(tensors: Values) -> Values:
 
 class TorchBackend(NumPyBackend):
     module = TorchModule
-    singular = torch.linalg.LinAlgError
+    singular = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
     def library_for(self, inputs: Values) -> Arrays:
         tensors = [each for each in inputs if isinstance(each, torch.Tensor)]

@@ -96,14 +96,15 @@ def determinant(a: torch.Tensor, kind: str) -> torch.Tensor:
 
 def solve(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """The x of `a @ x = b`. A matrix is singular if rounding its entries could make its determinant zero."""
-    n, eps, like = a.shape[-1], torch.finfo(a.dtype).eps, {"dtype": a.dtype, "device": a.device}
+    n, eps = a.shape[-1], torch.finfo(a.dtype).eps
+    identity = torch.eye(n, dtype=a.dtype, device=a.device)
     scaled, rows, columns = balanced(a)
     finite = rows.isfinite().all(-2, keepdim=True)
-    lu, pivots, _ = torch.linalg.lu_factor_ex(torch.where(finite, scaled, torch.eye(n, **like)))
+    lu, pivots, _ = torch.linalg.lu_factor_ex(torch.where(finite, scaled, identity))
     # What the inverse does to four columns shows its size. Only a large one is formed and judged.
-    probes = torch.cos(torch.arange(4 * n, **like).reshape(n, 4) ** 2)
+    probes = torch.cos(torch.arange(4 * n, dtype=a.dtype, device=a.device).reshape(n, 4) ** 2)
     if not 30 * n * eps * torch.linalg.matrix_norm(torch.linalg.lu_solve(lu, pivots, probes)).max() < 1:
-        inverse = torch.linalg.lu_solve(lu, pivots, torch.eye(n, **like))
+        inverse = torch.linalg.lu_solve(lu, pivots, identity)
         if not eps * torch.where(finite, scaled * inverse.mT, 0).abs().sum((-2, -1)).max() < 1:
-            raise torch.linalg.LinAlgError(f"Singular matrix, to {a.dtype} precision")
+            raise torch.linalg.LinAlgError("Singular matrix")  # type: ignore[attr-defined]
     return torch.where(finite, torch.linalg.lu_solve(lu, pivots, b / rows) / columns, torch.nan)

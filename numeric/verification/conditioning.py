@@ -58,7 +58,7 @@ def invertible(point: Point, dtype: str = "float64") -> bool:
 def near_identity(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Products and sums of such matrices stay well conditioned, with positive determinants."""
     noise = rng.standard_normal(shape)
-    return np.eye(*shape[-2:]) + 0.2 * noise / max(shape[-2:]) ** 0.5 if len(shape) > 1 else noise
+    return np.eye(shape[-2], shape[-1]) + 0.2 * noise / max(shape[-2:]) ** 0.5 if shape[1:] else noise
 
 
 def best_first(model: Model, binding: Binding, draws: Iterable[Inputs]) -> Iterator[Inputs]:

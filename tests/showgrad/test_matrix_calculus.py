@@ -88,6 +88,15 @@ def test_notation(formula, printed):
     assert reports.printer_for(sg.differentiate(model)).node(value).text == printed
 
 
+def test_a_matrix_that_needs_indices_can_be_inverted():
+    model = sg.formula(
+        "logdet(exp(-((x[:, None] - x[None]) ** 2))) * sum(solve(A, B))", x="n", A="n n", B="N n k"
+    )
+    text = reports.text(sg.differentiate(model), detail="full")
+    assert "log det((" in text
+    assert "A⁻¹ B" in text
+
+
 def test_derivatives_print_themselves():
     entropy = sg.differentiate(sg.formula("-sum(y * log(softmax(z)))", z="C", y="C: simplex"))
     quadratic = sg.differentiate(sg.formula("x.T @ A @ x", x="n 1", A="n n"))

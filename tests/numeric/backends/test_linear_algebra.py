@@ -88,6 +88,20 @@ def test_agrees_when_cut_into_parts_chunks_and_blocks(name, monkeypatch):
     agrees(name, "compiled", "float64", 4)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_second_derivatives_pass_through_solves(backend):
+    rng, model = np.random.default_rng(0), sg.formula("logdet(A) + b @ solve(A, b)", A="n n", b="n")
+    a, b, v = 4 * np.eye(3) + rng.standard_normal((3, 3)), rng.standard_normal(3), rng.standard_normal((3, 3))
+    _, expected = torch.autograd.functional.vhp(
+        lambda a: model.function(A=a, b=torch.tensor(b)), torch.tensor(a), torch.tensor(v)
+    )
+    made = sg.kernel(model, backend)
+    np.testing.assert_allclose(made.hvp({"A": v}, a, b)["A"], expected, atol=1e-14)
+    np.testing.assert_allclose(np.tensordot(made.hessian("A", a, b), v), expected, atol=1e-14)
+    with pytest.raises(sg.Error, match="singular"):
+        made.hvp({"A": v}, np.ones((3, 3)), b)
+
+
 def singular_matrices():
     rng = np.random.default_rng(0)
     yield from (np.arange(1.0, 10).reshape(3, 3), np.zeros((2, 2)), np.array([[0.1, 0.3], [0.2, 0.6]]))
