@@ -68,7 +68,7 @@ class NumPyBackend:
         return NUMPY_ARRAYS
 
     def _listed(self, result: Any) -> Values:
-        return result if self.derivation.model.returns_tuple else [result]  # type: ignore[no-any-return]
+        return result if self.derivation.model.returns_tuple else [result]
 
     def forward(self, case: Case, inputs: Values) -> Values:
         return self._listed(self._functions["forward"](*inputs))

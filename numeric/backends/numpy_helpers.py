@@ -18,7 +18,7 @@ ERFC_SERIES = (
 )  # fmt: skip
 
 
-def floats(*arrays: np.ndarray) -> list[np.ndarray]:
+def floats(*arrays: object) -> list[np.ndarray]:
     """The arrays in one float type. Python numbers and truth values follow the others."""
     given = [np.asarray(each).dtype for each in arrays if type(each) not in (int, float)]
     types = [each if each.kind in "fc" else np.float64 for each in given if each.kind != "b"]
@@ -27,7 +27,8 @@ def floats(*arrays: np.ndarray) -> list[np.ndarray]:
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
+    decay: np.ndarray = np.exp(-x)
+    return 1 / (1 + decay)
 
 
 def erfc(x: np.ndarray) -> np.ndarray:
@@ -36,7 +37,7 @@ def erfc(x: np.ndarray) -> np.ndarray:
     head = np.floor(a * 1024) / 1024  # Its square is exact.
     scaled = (1 + np.polyval(ERFC_SERIES, (a - 3) / (a + 3))) / (1 + 2 * a)
     tail = (scaled + scaled * np.expm1((head - a) * (head + a))) * np.exp(-head * head)
-    return np.where(x < 0, 2 - tail, tail).astype(x.dtype)
+    return np.asarray(np.where(x < 0, 2 - tail, tail), x.dtype)
 
 
 def erf(x: np.ndarray) -> np.ndarray:
@@ -90,7 +91,7 @@ def places(index: np.ndarray, batch: int) -> tuple[np.ndarray, ...]:
 def gather(table: np.ndarray, index: np.ndarray, batch: int, skip: int | None = None) -> np.ndarray:
     """`out[b, p] = table[b, index[b, p]]`, or zero where the index is `skip`."""
     if skip is None:
-        return table[places(index, batch)]
+        return np.asarray(table[places(index, batch)])
     found = table[places(np.where(index == skip, 0, index), batch)]
     return np.where((index == skip).reshape(index.shape + (1,) * (found.ndim - index.ndim)), 0, found)
 

@@ -173,6 +173,10 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
     def _place(self, expr: Expr) -> int:
         return min((self.places[each] for each in expressions.leaves(expr, self.terms)), default=-1)
 
+    def factor_place(self, factor: Expr) -> tuple[int, ...]:
+        """Factors are multiplied in the order of this key."""
+        return (self._place(factor),)
+
     def _print_Add(self, expr: Expr) -> Code:
         ordered = sorted(expr.args, key=lambda each: self._place(each) % (len(self.places) + 1))
         texts = [self._print(each) for each in ordered]
@@ -186,7 +190,7 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
         return self._product(sympy.Mul.make_args(expr))
 
     def _product(self, factors: Iterable[Expr]) -> Code:
-        factors = sorted(factors, key=self._place)
+        factors = sorted(factors, key=self.factor_place)
         number = sympy.Mul(*(each for each in factors if each.is_number))
         sign = "-" if number.is_extended_negative else ""
         number = -number if sign else number

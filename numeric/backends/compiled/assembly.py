@@ -22,6 +22,7 @@ from showgrad.numeric.backends.compiled.views import View, dense
 from showgrad.numeric.plan.values import Value
 
 _NO_SKIP = -1
+_BEYOND_CACHE = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -330,7 +331,33 @@ class StageWriter:
                 elif value.is_a(Reduce):
                     fresh.add(len(accesses))
             accesses += self._stores(value, view, scope)
+        accesses += self._prefetches(group, scope)
         return _calls([*fills, Nest(group.function, accesses, self.dtype, group.cost, frozenset(fresh))])
+
+    def _prefetches(self, group: Group, scope: Scope) -> list[Access]:
+        """A chunk's costliest group fetches the results that follow it, and the next chunk's inputs."""
+        groups = [each for each in self.stage.items if isinstance(each, Group)]
+        if (
+            not self.chunked
+            or len(groups) < len(self.stage.items)
+            or group is not max(groups, key=lambda a: a.cost)
+        ):
+            return []
+        user, accesses = group.members[0], []
+        labels, extent = tuple(range(len(self.spaces[user].shape))), (self.spaces[user].shape, user.span)
+        for value in self.layout.slots[self.phase]:
+            touched = [each for each in groups if value in each.stores or (value, labels) in each.loads]
+            if (
+                touched
+                and (value.shape, value.steps) == extent
+                and self.layout.bytes_of(value) >= _BEYOND_CACHE
+            ):
+                view = self._operand(value, labels, user, scope)
+                ahead = groups.index(touched[0]) <= groups.index(group)
+                accesses.append(
+                    Access("prefetch", view._replace(offset=view.offset + ahead * scope.rows * view.per_row))
+                )
+        return accesses
 
     def _stores(self, value: Value, view: View, scope: Scope) -> list[Access]:
         node, space, timed = value.node, self.spaces[value], int(value.steps is not None)

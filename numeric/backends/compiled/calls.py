@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from showgrad.numeric.backends.base import executed
 from showgrad.numeric.backends.compiled import nests, tiles
-from showgrad.numeric.backends.compiled.bytecode import Call
+from showgrad.numeric.backends.compiled.bytecode import INTEGERS, Call
 from showgrad.numeric.backends.compiled.emitter import BYTES, lanes
 from showgrad.numeric.backends.compiled.nests import REDUCTIONS, Action, Port
 from showgrad.numeric.backends.compiled.views import View
@@ -103,7 +103,9 @@ class Nest:
         return [*calls, Call(function, [each.view for each in self.accesses], parameters, axes)]
 
     def _step(self, place: int, stride: int) -> Any:
-        action, view, _ = self.accesses[place]
+        action, view, lookup = self.accesses[place]
+        if view.slot == INTEGERS and stride == BYTES[view.dtype] and action == "load" and lookup is None:
+            return "count"
         if stride == BYTES[view.dtype] or (stride == 0 and action in ("store", "running")):
             return "unit"
         return "any" if stride else "none"

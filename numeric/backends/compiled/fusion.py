@@ -8,7 +8,7 @@ from typing import Any
 
 from showgrad.derive import nodes
 from showgrad.derive.nodes import Contract, Cumsum, Gather, Join, Pointwise, Reduce, Scatter, Shift
-from showgrad.derive.sizes import shape_text
+from showgrad.derive.sizes import ONE, Expr, shape_text
 from showgrad.numeric.backends.base import executed
 from showgrad.numeric.backends.compiled import factoring
 from showgrad.numeric.backends.compiled.lowering import Copy, is_given
@@ -30,6 +30,12 @@ class GroupPrinter(ScalarPrinter):
         return Code(f"real({code})")
 
     as_array = as_real
+    in_rows: Container[Expr] = ()
+
+    def factor_place(self, factor: Expr) -> tuple[int, ...]:
+        """Factors that are the same all along a row come first, and so are multiplied once for the row."""
+        varies = any(each in self.in_rows for each in expressions.leaves(factor, self.terms))
+        return (varies, *super().factor_place(factor))
 
 
 def is_elementwise(value: Value) -> bool:
@@ -81,7 +87,10 @@ class Group:
                 integers = [
                     term for term, each in zip(member.terms, member.operands, strict=True) if each.is_index
                 ]
-                code = GroupPrinter(terms, integers, {}).array(member.node.expr)
+                printer = GroupPrinter(terms, integers, {})
+                bound = zip(member.terms, member.operands, strict=True)
+                printer.in_rows = [term for term, each in bound if each.shape[-1:] not in ((), (ONE,))]
+                code = printer.array(member.node.expr)
                 codes[member] = names.new(suggested_name(member) or "value")
                 lines += fitted(f"    {codes[member]} = {code}{comment(member, numbers)}")
             else:

@@ -101,14 +101,14 @@ class Layout:
         """The extents of a value, time first if it has steps."""
         return tuple(map(self.number, value.shape if value.steps is None else (value.steps, *value.shape)))
 
-    def _bytes(self, value: Value) -> int:
+    def bytes_of(self, value: Value) -> int:
         return math.prod(self.shape(value)) * BYTES[self.dtype]
 
     def _cycles(self, task: Task) -> float:
         value = operations(task)[0]
         count = math.prod(map(self.number, (value.span or sizes.ONE, *self.schedule.spaces[value].shape)))
         each = task.cost / 2 + len(task.loads) + len(task.stores) if isinstance(task, Group) else 0.5
-        reads = sum(map(self._bytes, value.operands)) / 16 if value.is_a(Contract) else 0
+        reads = sum(map(self.bytes_of, value.operands)) / 16 if value.is_a(Contract) else 0
         return count * each / lanes(self.dtype) + reads
 
     def _cut(self, stage: Stage) -> Cut:
@@ -132,20 +132,20 @@ class Layout:
                         moving.add(each if each.is_a(nodes.Window) else each.base)
         if len(tasks) == 1 and isinstance(tasks[0], Group):
             return Cut(rows, parts, share)
-        room = max(tuning.chunk_bytes, tuning.weights_per_chunk * sum(map(self._bytes, fixed)))
-        chunk = _even(share, room * rows // max(1, sum(map(self._bytes, moving))))
+        room = max(tuning.chunk_bytes, tuning.weights_per_chunk * sum(map(self.bytes_of, fixed)))
+        chunk = _even(share, room * rows // max(1, sum(map(self.bytes_of, moving))))
         return Cut(rows, parts, min(share, chunk + -chunk % 24) if chunk > 48 else chunk)
 
     def _block(self, stage: Stage, sweep: Sweep) -> int:
         cut, steps = self.cuts[stage], self.number(sweep.steps)
         held = sum(
-            self._bytes(value)
+            self.bytes_of(value)
             for value, each in self.buffers.items()
             if each.sweep is sweep and each.time == "block"
         )
         products = [each for each in sweep.before + sweep.after if isinstance(each, Value)]
         fixed = {each for value in products for each in (value, *value.operands) if each.steps is None}
-        room = max(self.tuning.block_bytes, self.tuning.weights_per_chunk * sum(map(self._bytes, fixed)))
+        room = max(self.tuning.block_bytes, self.tuning.weights_per_chunk * sum(map(self.bytes_of, fixed)))
         return _even(steps, room * steps * cut.rows // max(1, held * cut.chunk))
 
     def _slots(self, phase: int) -> dict[Value, int]:

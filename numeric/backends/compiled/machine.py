@@ -21,9 +21,8 @@ _lock = threading.RLock()
 _addresses: dict[Hashable, int] = {}
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
-    )  # type: ignore[attr-defined]
+    _reset = _lock._at_fork_reinit  # type: ignore[attr-defined]
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_reset)
 
 
 @cache
@@ -66,7 +65,10 @@ def _engine() -> Any:
 @cache
 def _fingerprint() -> str:
     """Everything besides a function's own key that affects its machine code."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.parent.rglob("*.py")))
+    folder = Path(__file__).parent
+    sources = b"".join(
+        path.read_bytes() for path in (*sorted(folder.glob("*.py")), folder.parent / "numpy_helpers.py")
+    )
     tools = (llvmlite.__version__, sys.implementation.cache_tag, llvm.get_process_triple(), processor())
     return f"{hashlib.blake2b(sources).hexdigest()}{tools}"
 

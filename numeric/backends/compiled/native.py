@@ -45,12 +45,11 @@ class _Pool:
     def __init__(self) -> None:
         self.board = (ctypes.c_int64 * BOARD_WORDS)()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # A worker may read it while Python exits.
-        step_aside = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )
-        self.board[YIELD] = ctypes.cast(step_aside, ctypes.c_void_p).value
+        if sys.platform == "win32":
+            step_aside = ctypes.windll.kernel32.SwitchToThread
+        else:
+            step_aside = ctypes.CDLL(None).sched_yield
+        self.board[YIELD] = ctypes.cast(step_aside, ctypes.c_void_p).value or 0
         self.address = ctypes.addressof(self.board)
         self.in_use = threading.Lock()
         self.alarms: list[threading.Lock] = []

@@ -11,6 +11,7 @@ from llvmlite import ir
 from showgrad.numeric.backends.compiled import machine, primitives
 from showgrad.numeric.backends.compiled.emitter import (
     BYTES,
+    INT32,
     IR,
     TYPES,
     WORD,
@@ -20,19 +21,23 @@ from showgrad.numeric.backends.compiled.emitter import (
     word,
 )
 from showgrad.numeric.backends.compiled.vectors import Trace, Vector
+from showgrad.numeric.backends.compiled.views import LINE
 
-Action = Literal["load", "index", "store", "sum", "max", "min", "running"]
+Action = Literal["load", "index", "store", "sum", "max", "min", "running", "prefetch"]
 """`index` is read for the next access's lookup. `running` stores a sum along the row so far."""
 
 REDUCTIONS = ("sum", "max", "min")
 
 
 class Port(NamedTuple):
-    """How a group touches one array. `step` is how its address moves along a row."""
+    """How a group touches one array. `step` is how its address moves along a row.
+
+    Integers that `count` up are not loaded, but worked out from the row's first.
+    """
 
     action: Action
     dtype: str
-    step: Literal["none", "unit", "any"]
+    step: Literal["none", "unit", "any", "count"]
     looks_up: bool = False
 
     @property
@@ -88,7 +93,7 @@ class _Nest:
                 stream.jump, stream.limit, stream.skip = next(numbers), next(numbers), next(numbers)
                 stream.index = self.streams[-1]
             self.streams.append(stream)
-        self.sinks = [each for each in self.streams if each.port.action not in ("load", "index")]
+        self.sinks = [each for each in self.streams if each.port.action not in ("load", "index", "prefetch")]
         self.totals = [each for each in self.sinks if each.port.in_register]
         self.spare = code.bitcast(code.alloca(ir.ArrayType(WORD, 64)), self.streams[0].start.type)
         self.adders = [a for a in self.sinks if a.port.action in REDUCTIONS and a.port[2:] == ("unit", False)]
@@ -110,8 +115,15 @@ class _Nest:
         def row(number: IR) -> list[IR]:
             for stream in self.streams:
                 stream.row = code.moved(stream.start, code.mul(number, stream.row_stride))
-                if stream.port.step == "none" and stream not in self.sinks and not stream.port.looks_up:
+                if (
+                    stream.port.step in ("none", "count")
+                    and stream not in self.sinks
+                    and not stream.port.looks_up
+                ):
                     stream.fixed = code.read(stream.row, TYPES[stream.port.dtype])
+                    if stream.port.dtype not in ("int64", self.dtype):
+                        stream.fixed = code.fptrunc(stream.fixed, TYPES[self.dtype])
+            self.prologue = code.block
             for stream, total in zip(self.totals, self._along(width), strict=True):
                 if stream.port.action != "running":
                     self._finish(stream, total)
@@ -147,13 +159,15 @@ class _Nest:
 
     def _body(self, first: IR, width: int, overlap: IR, totals: Sequence[IR]) -> list[IR]:
         """The group on `width` elements. The first `overlap` of them, if given, have been counted already."""
-        code, trace = self.code, Trace(self.code, self.dtype, width)
+        code, trace = self.code, Trace(self.code, self.dtype, width, self.prologue)
         arguments = []
         for stream in self.streams:
             if stream.port.action == "load":
                 value = self._load(stream, first, width)
                 value = value if stream.port.dtype == "int64" else self._as(value, self.dtype)
-                arguments.append(Vector(trace, value, stream.fixed))
+                arguments.append(Vector(trace, value, stream.fixed if stream.port.step == "none" else None))
+            elif stream.port.action == "prefetch":
+                self._prefetch(stream, first, width)
         results = FunctionType(self.function.__code__, primitives.namespace(trace))(*arguments)
         before, updated = iter(totals), []
         for stream, result in zip(
@@ -173,6 +187,15 @@ class _Nest:
             else:
                 self._store(stream, first, self._as(value, port.dtype), overlap)
         return updated
+
+    def _prefetch(self, stream: _Stream, first: IR, width: int) -> None:
+        """Bring memory that will soon be used into the second-level cache, while this group computes."""
+        size = BYTES[stream.port.dtype]
+        start = self.code.moved(stream.row, self.code.mul(first, word(size)))
+        for offset in range(0, width * size - LINE + 1, LINE):
+            self.code.external(
+                "llvm.prefetch.p0", ir.VoidType(), self.code.moved(start, offset), *map(INT32, (0, 2, 1))
+            )
 
     def _as(self, value: IR, dtype: str) -> IR:
         kind = ir.VectorType(TYPES[dtype], value.type.count)
@@ -225,6 +248,11 @@ class _Nest:
 
     def _load(self, stream: _Stream, first: IR, width: int) -> IR:
         code, scalar = self.code, TYPES[stream.port.dtype]
+        if stream.port.step == "count":
+            return code.add(
+                code.splat(code.add(stream.fixed, first), width),
+                ir.VectorType(WORD, width)(list(range(width))),
+            )
         if stream.fixed is not None:
             return code.splat(stream.fixed, width)
         pieces = self._pieces(stream, first, width)

@@ -1,6 +1,7 @@
 """The innermost loops of a matrix product: tiles of the result in registers, and transposing."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from llvmlite import ir
 
@@ -26,7 +27,7 @@ PANEL = 2
 """The right operand is read in panels that are this many vectors wide."""
 
 _UNROLL, _BUSY = 4, 8
-"""The loop of a tile with at least `_BUSY` vectors is unrolled: its end is then easier to predict."""
+"""A tile takes `_UNROLL` steps at a time. It needs `_BUSY` independent sums to keep the processor busy."""
 
 
 def _tile(module: IR, dtype: str, rows: int, vectors: int) -> IR:
@@ -52,15 +53,22 @@ def _tile(module: IR, dtype: str, rows: int, vectors: int) -> IR:
             ]
         return [code.add(a_offset, a_step), code.add(b_offset, b_step), *updated]
 
-    def steps(k: IR, *carried: IR) -> Sequence[IR]:
-        for _ in range(_UNROLL):
-            carried = tuple(step(k, *carried))
-        return carried
+    count = rows * vectors
+    banks = 1 if 2 * count > REGISTERS else 2 if 2 * count >= _BUSY else _UNROLL
 
-    carried = [word(0), word(0), word(0), *[vector(None)] * (rows * vectors)]
-    if rows * vectors >= _BUSY:
-        carried = code.repeat(word(0), code.sub(depth, word(_UNROLL - 1)), _UNROLL, steps, carried[1:])
-    sums = code.repeat(carried[0], depth, 1, step, carried[1:])[3:]
+    def steps(k: IR, *carried: IR) -> Sequence[IR]:
+        """Several steps. A small tile has several banks of sums, so that no step waits for the one before."""
+        offsets, sums = list(carried[:2]), list(carried[2:])
+        for turn in range(_UNROLL):
+            bank = slice(turn % banks * count, (turn % banks + 1) * count)
+            updated = step(k, *offsets, *sums[bank])
+            offsets, sums[bank] = updated[:2], updated[2:]
+        return offsets + sums
+
+    stop, zeros = code.sub(depth, word(_UNROLL - 1)), [word(0), word(0), *[vector(None)] * (banks * count)]
+    done, a_offset, b_offset, *sums = code.repeat(word(0), stop, _UNROLL, steps, zeros)
+    sums = [reduce(code.fadd, sums[place::count]) for place in range(count)]
+    sums = code.repeat(done, depth, 1, step, [a_offset, b_offset, *sums])[3:]
     places = [code.moved(c_rows[row], at * size) for row in range(rows) for at in range(vectors)]
     mask = code.not_(code.lanes_from(valid, width))
 

@@ -12,27 +12,48 @@ Operand: TypeAlias = "Vector | float"
 
 
 class Trace:
-    """A straight run of instructions on vectors of one width. Nothing in it is computed twice."""
+    """A straight run of instructions on vectors of one width. Nothing in it is computed twice.
 
-    def __init__(self, emitter: Emitter, dtype: str, width: int) -> None:
-        self.emitter, self.dtype, self.width = emitter, dtype, width
+    What is the same all along a row is computed once for the row, on scalars, in the block `prologue`.
+    """
+
+    def __init__(self, emitter: Emitter, dtype: str, width: int, prologue: IR = None) -> None:
+        self.emitter, self.dtype, self.width, self.prologue = emitter, dtype, width, prologue
         self.single = dtype == "float32"
         self.real = ir.VectorType(TYPES[dtype], width)
         self.bits = ir.VectorType(ir.IntType(8 * BYTES[dtype]), width)
         self._known: dict[Hashable, Vector] = {}
 
-    def once(self, key: Hashable, write: Callable[[], IR]) -> "Vector":
+    def once(self, key: Hashable, make: Callable[[], "Vector"]) -> "Vector":
         if key not in self._known:
-            self._known[key] = Vector(self, write())
+            self._known[key] = make()
         return self._known[key]
+
+    def uniform(self, scalar: IR) -> "Vector":
+        return Vector(self, self.emitter.splat(scalar, self.width), scalar)
 
     def apply(self, method: str, *arguments: "Vector | str | IR") -> "Vector":
         """One instruction, named as the emitter names it."""
-        key = (method, *(id(each) if isinstance(each, Vector) else str(each) for each in arguments))
-        plain = [each.value if isinstance(each, Vector) else each for each in arguments]
-        made = self.once(key, lambda: getattr(self.emitter, method)(*plain))
-        made.is_uniform = all(each.is_uniform for each in arguments if isinstance(each, Vector))
-        return made
+        vectors, write = (
+            [each for each in arguments if isinstance(each, Vector)],
+            getattr(self.emitter, method),
+        )
+
+        def make() -> Vector:
+            if all(each.scalar is not None for each in vectors):
+                with self.emitter.goto_block(self.prologue):
+                    scalar = write(
+                        *(a.scalar if isinstance(a, Vector) else getattr(a, "element", a) for a in arguments)
+                    )
+                made = self.uniform(scalar)
+            else:
+                made = Vector(
+                    self, write(*(each.value if isinstance(each, Vector) else each for each in arguments))
+                )
+            made.is_counted = all(each.is_counted for each in vectors)
+            return made
+
+        return self.once((method, *(id(a) if isinstance(a, Vector) else str(a) for a in arguments)), make)
 
     def constant(self, number: float, kind: IR = None) -> "Vector":
         kind = kind or self.real
@@ -40,8 +61,10 @@ class Trace:
             number = float(number)
             if self.single and abs(number) >= _SINGLE_OVERFLOW:
                 number *= float("inf")
-        made = self.once((str(kind), repr(number)), lambda: ir.Constant(kind, [number] * self.width))
-        made.is_uniform = True
+        made = self.once(
+            (str(kind), repr(number)), lambda: Vector(self, kind([number] * self.width), kind.element(number))
+        )
+        made.is_counted = True
         return made
 
     def lift(self, value: Operand) -> "Vector":
@@ -50,14 +73,11 @@ class Trace:
             return self.constant(value)
         if value.is_truth:
             return self.apply("select", value, self.constant(1), self.constant(0))
-        if value.is_integer and value.scalar is not None:
-            scalar, emitter = value.scalar, self.emitter
-            made = self.once(
-                id(value), lambda: emitter.splat(emitter.sitofp(scalar, self.real.element), self.width)
-            )
-            made.is_uniform = made.is_size = True
-            return made
-        return self.apply("sitofp", value, self.real) if value.is_integer else value
+        if not value.is_integer:
+            return value
+        made = self.apply("sitofp", value, self.real)
+        made.is_size = value.scalar is not None
+        return made
 
     def bits_of(self, number: float) -> int:
         formats = ("f", "i") if self.single else ("d", "q")
@@ -92,17 +112,18 @@ def _comparison(symbol: str) -> Callable[["Vector", object], "Vector"]:
 class Vector:
     """Reals, integers or truth values, one in each lane.
 
-    A value that is another's negative remembers it, so that both share what depends on their size alone. One
-    that `is_uniform` is the same all along a row; if it is a whole number too, it `is_size`.
+    A value that is another's negative remembers it, so that both share what depends on their size alone.
+    One that `is_counted` comes from integers and constants alone. One that `is_size` is a whole number, or
+    the root of one, and the same all along a row.
     """
 
     def __init__(self, trace: Trace, value: IR, scalar: IR = None) -> None:
         self.trace, self.value = trace, value
         self.scalar = scalar  # What every lane holds, where that is known.
         self.negative_of: Vector | None = None
-        self.is_uniform, self.is_size = scalar is not None, False
         self.is_truth = value.type.element == BIT
         self.is_integer = isinstance(value.type.element, ir.IntType) and not self.is_truth
+        self.is_counted, self.is_size = self.is_integer, False
 
     __add__ = __radd__ = _arithmetic("fadd")
     __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", swapped=True)
@@ -128,10 +149,9 @@ class Vector:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Operand) -> "Vector":
+        """The reciprocal of a size is safe to multiply data by. A ratio of counts must stay exact."""
         divisor = self.trace.lift(other)
-        if (
-            divisor.is_size and not self.is_uniform
-        ):  # The reciprocal of a size neither overflows nor vanishes.
+        if divisor.is_size and self.scalar is None and not self.is_counted:
             return self * (1 / divisor)
         return self.trace.apply("fdiv", self.trace.lift(self), divisor)
 
@@ -155,6 +175,7 @@ class Vector:
             return (1 / base) ** -exponent
         if exponent % 1:
             root = self.trace.apply("intrinsic", "sqrt", base)
+            root.is_size = base.is_size
             return root if exponent < 1 else base ** (exponent - 0.5) * root
         return base if exponent == 1 else base ** (exponent // 2) * base ** (exponent - exponent // 2)
 
@@ -179,11 +200,11 @@ def by_lane(function: str, first: Vector, *others: Operand) -> Vector:
     trace, emitter, double = first.trace, first.trace.emitter, TYPES["float64"]
     arguments = [trace.lift(each) for each in (first, *others)]
 
-    def write() -> IR:
+    def write() -> Vector:
         wide = [emitter.fpext(each.value, ir.VectorType(double, trace.width)) for each in arguments]
         results = [
             emitter.external(function, double, *lane) for lane in zip(*map(emitter.items, wide), strict=True)
         ]
-        return emitter.fptrunc(emitter.vector(results), trace.real)
+        return Vector(trace, emitter.fptrunc(emitter.vector(results), trace.real))
 
     return trace.once((function, *map(id, arguments)), write)

@@ -119,7 +119,8 @@ def test_the_thread_count_must_be_a_positive_integer(count):
 SCRIPT = """
 import sys, numpy as np, showgrad as sg
 model, rng = sg.catalog["gru"], np.random.default_rng(0)
-shapes = [[{"T": 5, "B": 7, "D": 9, "H": 19}[each] for each in text.split()] for text in model.shapes.values()]
+sizes = {"T": 5, "B": 7, "D": 9, "H": 19}
+shapes = [[sizes[each] for each in text.split()] for text in model.shapes.values()]
 arrays = [rng.normal(0, 0.3, shape).astype("float32") for shape in [(5, 7, 19), *shapes]]
 ours, plain = (sg.kernel(model, backend).value_and_vjp(*arrays)[1] for backend in ("compiled", "numpy"))
 assert all(np.allclose(ours[name], plain[name], atol=1e-5) for name in plain)
