@@ -218,7 +218,11 @@ def substitute(
     trees = {name: _value(name, given) for name, given in values.items()}
     rewriting = _Rewriting(functions)
     title = f"{model.name.removesuffix('_substituted')}_substituted"
-    function = rewriting.function(model.reading.frozen, title, trees, tuple(model.specs))
+
+    def rewritten(replacements: Mapping[str, ast.expr]) -> Any:
+        return rewriting.function(model.reading.frozen, title, replacements, tuple(model.specs))
+
+    function = rewritten(trees)
     for name in values:
         if name not in rewriting.seen:
             raise InputError(f"{model.name} has no value named {name}{nearest(name, rewriting.seen)}")
@@ -226,4 +230,8 @@ def substitute(
     function.__doc__ = f"{model.doc}\n\nHere {given}.".strip()
     result = Substituted(function, model.shapes, model.constants)
     _check_shapes(model.program, result.program)
+    if any(isinstance(tree, ast.Name) for tree in trees.values()):
+        # A mere copy has no equation whose shape could be checked, but a sum has.
+        sums = {name: ast.BinOp(tree, ast.Add(), ast.Constant(1)) for name, tree in trees.items()}
+        _check_shapes(model.program, Model(rewritten(sums), model.shapes, model.constants).program)
     return result

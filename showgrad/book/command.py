@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 from typer import Option
 
-import showgrad as sg
 from showgrad import options
 from showgrad.derive.errors import InputError
 from showgrad.numeric.files import write_atomically
@@ -24,6 +23,9 @@ def book(
     verify: Annotated[bool, Option(help="Verify each model.")] = True,
     backend: options.Backends = None,
     seed: options.Seed = 0,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Processes that verify. By default one a core, up to 4.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write the whole catalog as one document.
@@ -34,6 +36,7 @@ def book(
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     from showgrad.book import building, contents
+    from showgrad.book.verifying import verified
     from showgrad.reports import formats
     from showgrad.reports.style import Style
 
@@ -52,9 +55,9 @@ def book(
             progress.update(task, advance=1, description=work)
 
         verdicts, files = {}, {}
-        for name in names if verify else ():
-            starting(f"Verifying {name}")
-            verdicts[name] = sg.verify(sg.catalog[name], backend=options.listed(backend), seed=seed)
+        for verdict in verified(names if verify else [], options.listed(backend), seed, jobs):
+            verdicts[verdict.model] = verdict
+            starting(f"Verified {verdict.model}")
         document = building.document(verdicts, style, chapters, lambda title: starting(f"Writing {title}"))
         for suffix in SUFFIXES:
             starting(f"Typesetting book{suffix}")

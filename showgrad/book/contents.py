@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from showgrad.derive.derivation import Derivation
 from showgrad.models import catalog
 from showgrad.reports import memory
-from showgrad.reports.document import Section
+from showgrad.reports.document import Code, Section
 from showgrad.results import activations, descent, initialisation, learning, slips
 from showgrad.results.writing import say, table
 
@@ -38,7 +38,12 @@ def _activations_compared() -> Section:
             side for side, slope in zip(("left", "right"), found.slope_limits, strict=True) if slope == 0
         ]
         rows.append(
-            [name, activations.interval(found), activations.steepest(found), " and ".join(sides) or "neither"]
+            [
+                Code(name),
+                activations.interval(found),
+                activations.steepest(found),
+                " and ".join(sides) or "neither",
+            ]
         )
     return Section(
         "The functions compared",
@@ -141,8 +146,8 @@ CHAPTERS = (
         "first.",
         (_memories_compared,),
         {
-            "rnn_language_model": "A language model",
             "rnn": "The plain recurrent network",
+            "rnn_language_model": "A language model",
             "rnn_linear": "A linear recurrent network",
             "gru": "The gated recurrent unit",
             "gru_torch": "The gated recurrent unit in PyTorch",
@@ -150,7 +155,7 @@ CHAPTERS = (
         },
     ),
     Chapter(
-        "Later layers",
+        "Normalisation, attention and variants of the LSTM",
         "The same few rules carry over to normalisation, to attention and to variants of the LSTM. A mean "
         "or a variance ties entries together, so that each one’s gradient gets a term from all the others.",
         models={

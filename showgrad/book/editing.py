@@ -1,4 +1,4 @@
-"""What an editor would do to thirty reports that are bound together: say each thing once."""
+"""What an editor would do to reports that are bound together: say each thing once."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,14 +22,16 @@ from showgrad.results.writing import rounded, text
 
 _COMMON = 4
 """A notation that this many models use is explained once, at the front."""
-_LONG = 150
-"""A paragraph of the backward pass that is this long, and that two models share, explains the method."""
 
 
 def _notes(report: Section) -> Iterator[Text]:
     """The explanations of notation, which are the list in a report's first section."""
     first = next(each for each in report.blocks if isinstance(each, Section))
     return (item for block in first.blocks if isinstance(block, Items) for item in block.items)
+
+
+def _explains_method(section: Section, block: Paragraph) -> bool:
+    return section.title == "Backward pass" and plain(block.text).startswith("By the chain rule")
 
 
 def common_notation(reports: Iterable[Section]) -> list[Text]:
@@ -48,13 +50,10 @@ def verdict_in_brief(verdict: Verdict) -> Paragraph:
         ]
         errors.append(text("{} in {}", rounded(max(found, default=0), 1), dtype))
     sentences = text(
-        "{} Against PyTorch, the largest relative error is {}.", Strong("Passed."), series(errors)
+        "{} Against PyTorch, the largest relative error is {}.", Strong("Verified."), series(errors)
     )
-    if references := [
-        Code(each.subject)
-        for each in passed
-        if each.evidence == "pytorch" and each.errors and not each.backend
-    ]:
+    kernels = {f"{backend}, {dtype}" for backend in verdict.backends for dtype in verdict.dtypes}
+    if references := [Code(each.subject) for each in passed if each.backend and each.subject not in kernels]:
         sentences += text(" The model also agrees with {}.", series(references))
     for evidence, name in (("symbolic", "SymPy"), ("mpmath", "mpmath")):
         if check := next((each for each in verdict.checks if each.evidence == evidence), None):
@@ -87,21 +86,21 @@ class Editor:
                 if all(each is block for each in self._figures if each.drawing == block.drawing):
                     self._figures.append(block)
                     yield block
-            elif section.title == "Backward pass" and isinstance(block, Paragraph) and not block.headed:
+            elif isinstance(block, Paragraph) and _explains_method(section, block):
                 if (words := plain(block.text)) not in self._said:
-                    self._said.update([words] if len(words) > _LONG else [])
+                    self._said.add(words)
                     yield block
             else:
                 yield block
 
     def edited(self, report: Section, verdict: Verdict | None, one_step: bool) -> Section:
-        """A model of `one_step` needs no summary. Only a verdict that did not pass keeps its table."""
-        blocks: list[Block] = []
-        for block in report.blocks:
-            if not isinstance(block, Section):
-                blocks.append(block)
-            elif block is report.blocks[-1] and verdict is not None and verdict.ok:
-                blocks.append(replace(block, blocks=[verdict_in_brief(verdict)]))
-            elif not (one_step and block.title == "Summary"):
-                blocks.append(replace(block, blocks=list(self._kept(block))))
-        return replace(report, blocks=blocks)
+        """A model of `one_step` needs no summary. Only a verdict that did not pass keeps its section."""
+        opening: list[Block] = [each for each in report.blocks if not isinstance(each, Section)]
+        *sections, evidence = (each for each in report.blocks if isinstance(each, Section))
+        spare = ("Closed forms", "Summary") if one_step else ("Closed forms",)
+        kept = [replace(each, blocks=list(self._kept(each))) for each in sections if each.title not in spare]
+        if verdict is None:
+            return replace(report, blocks=[*opening, *evidence.blocks, *kept])
+        if verdict.ok:
+            return replace(report, blocks=[*opening, verdict_in_brief(verdict), *kept])
+        return replace(report, blocks=[*opening, *kept, evidence])

@@ -1,6 +1,6 @@
 """Recurrent networks. Rows are examples, except in `rnn_linear`, which is written for one column."""
 
-from showgrad import cross_entropy, layer_norm, sigmoid, stack, tanh
+from showgrad import cross_entropy, mean, sigmoid, sqrt, stack, tanh, var
 from showgrad.models import entry
 from showgrad.numeric.eager import Array
 
@@ -146,7 +146,10 @@ def lstm_layer_norm(
         o = sigmoid(x_t @ W_xo + h @ W_ho + b_o)
         c_tilde = tanh(x_t @ W_xc + h @ W_hc + b_c)
         c = f * c + i * c_tilde
-        n = layer_norm(c, c.shape[-1:], gamma, beta, eps)
+        mu = mean(c, axis=1, keepdims=True)
+        s = sqrt(var(c, axis=1, keepdims=True) + eps)
+        c_hat = (c - mu) / s
+        n = gamma * c_hat + beta
         h = o * tanh(n)
         hs.append(h)
     return stack(hs)

@@ -128,13 +128,17 @@ def checked(model: Model) -> Properties:
     return found
 
 
-def _number(value: Expr) -> Expr:
-    return value if value.is_Rational or not value.is_finite else rounded(value, 4)
+def _number(value: Expr) -> Math:
+    """An exact value as it is, and any other to three decimals."""
+    if value.is_Rational or not value.is_finite:
+        return math(value)
+    digits = atom(f"{abs(float(value)):.3f}")
+    return maths.negated(digits) if value < 0 else digits
 
 
 def interval(found: Properties) -> Math:
     opening, closing = "(["[found.lowest.attained], ")]"[found.highest.attained]
-    ends = [math(_number(each.value)) for each in (found.lowest, found.highest)]
+    ends = [_number(each.value) for each in (found.lowest, found.highest)]
     return maths.glue(atom(opening), maths.listed(ends), atom(closing))
 
 
@@ -143,7 +147,7 @@ def steepest(found: Properties) -> list[Inline]:
     if found.steepest.throughout:
         return text("{}, for {}", value, related(X, ">" if at > 0 else "<", 0))
     if at.is_finite:
-        return text("{}, at {}", value, equal(X, rounded(at, 4) if at.is_Float else at))
+        return text("{}, at {}", value, equal(X, _number(at) if at.is_Float else at))
     return text("{}, as {}", value, related(X, "→", at))
 
 
@@ -165,7 +169,7 @@ def _saturation(found: Properties) -> Block:
 def _range_and_slope(context: Context) -> Section:
     found = checked(context.derivation.model)
     ends = [related(X, "→", side * sympy.oo) for side in _SIDES]
-    rows = [
+    rows: list[list[object]] = [
         ["Range", interval(found)],
         *(
             [text("As {}", end), text("the value tends to {}, and the slope to {}", value, slope)]

@@ -14,7 +14,7 @@ from showgrad.reports import maths
 from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Display, Equation, Ref, Section, series
 from showgrad.reports.maths import Level, Math
-from showgrad.results.writing import product, say, total
+from showgrad.results.writing import math, product, say, total
 
 _STEPS = 6
 
@@ -46,7 +46,7 @@ def _equation(context: Context, recurrence: LinearRecurrence) -> Equation:
                 size(last),
             )
         )
-    return Equation(context.symbol(recurrence.state), [total(*terms or [0])])
+    return Equation(context.symbol(recurrence.state), [total(*terms) if terms else math(0)])
 
 
 def unrolled(recurrence: LinearRecurrence, matrix: Array, drive: Array, start: Array) -> Array:

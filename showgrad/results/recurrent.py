@@ -77,7 +77,7 @@ def _vanishing(context: Context) -> Section:
     ending = (
         "an orthogonal matrix times {rho} meets it at every step, so the gradient can explode"
         if linear
-        else "the gradient can explode, unless saturated units damp it, as they do in the figure"
+        else "the gradient can explode, unless saturated units damp it"
     )
     blocks: list[Block] = [
         say(

@@ -239,7 +239,8 @@ def missing_hadamard() -> Section:
         require(False, "a matrix product of two gates is refused")
     square = sg.formula(wrong, **dict.fromkeys(shapes, "H H"))
     rng = np.random.default_rng(0)
-    f, i, c, c_tilde = (*sg.sigmoid(rng.standard_normal((2, 4, 4))), *sg.tanh(rng.standard_normal((2, 4, 4))))
+    f, i = sg.sigmoid(rng.standard_normal((2, 4, 4)))
+    c, c_tilde = sg.tanh(rng.standard_normal((2, 4, 4)))
     return _slip(
         "A missing entrywise product",
         text(

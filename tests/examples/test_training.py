@@ -10,12 +10,20 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 import showgrad as sg
 from showgrad.models.references.layers import lenet5_module
 
 STEPS = 20
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Thread pools that wait for each other make these tests ten times slower on a busy machine."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

@@ -53,16 +53,17 @@ def command(monkeypatch):
 
     def status(*arguments):
         with pytest.raises(SystemExit) as stopped:
-            main(["book", "--backend", "numpy", *map(str, arguments)])
+            main(["book", "--backend", "numpy", "--jobs", "1", *map(str, arguments)])
         return stopped.value.code
 
     return status
 
 
-def test_the_command_writes_the_same_book_twice(command, tmp_path, capsys):
-    assert [command("-o", tmp_path / each) for each in "ab"] == [0, 0]
+def test_the_command_writes_the_same_book_in_one_process_and_in_two(command, tmp_path, capsys):
+    assert [command("-o", tmp_path / "a"), command("-o", tmp_path / "b", "--jobs", 2)] == [0, 0]
     assert "2 of 2 models passed" in capsys.readouterr().out
     assert sorted(each.suffix for each in (tmp_path / "a").iterdir()) == [".html", ".json", ".pdf", ".tex"]
+    assert "also agrees with" in (tmp_path / "a/book.tex").read_text("utf-8")
     assert (tmp_path / "a/book.tex").read_bytes() == (tmp_path / "b/book.tex").read_bytes()
 
 
