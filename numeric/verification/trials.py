@@ -79,7 +79,7 @@ class Trial:
         yield "a pullback's second call", value, pullback(dy)
         if kernel.derivation.scalar:
             value, gradients = kernel.value_and_grad(**inputs)
-            yield "value_and_grad", value, {name: each * dy.reshape(()) for name, each in gradients.items()}
+            yield "value_and_grad", value, {name: each * seeds[0].sum() for name, each in gradients.items()}
         before, after = (*point.inputs.values(), *point.seeds), (*inputs.values(), *seeds)
         if not all(np.array_equal(old, _array(new)) for old, new in zip(before, after, strict=True)):
             raise _Broken("it wrote to an input")
