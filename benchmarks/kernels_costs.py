@@ -82,9 +82,8 @@ def child(*arguments, **environment):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         for state in "an empty cache", "a full cache":
-            print(
-                f"Deriving the LSTM and its first call, with {state}: {child('first_call', SHOWGRAD_CACHE_DIR=folder)}"
-            )
+            seconds = child("first_call", SHOWGRAD_CACHE_DIR=folder)
+            print(f"Deriving the LSTM and its first call, with {state}: {seconds}")
     print("\n| LSTM | T = 1,000 | T = 10,000 |\n| --- | --: | --: |")
     for way in "value_and_vjp", "vjp", "forward only", "eager PyTorch":
         print(f"| {way} | {' | '.join(child('long_sequence', way, steps) for steps in ('1000', '10000'))} |")

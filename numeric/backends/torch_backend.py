@@ -19,7 +19,7 @@ from showgrad.numeric.plan.values import Value
 
 class TorchPrinter(ScalarPrinter):
     prefix = "torch."
-    helpers = ("sign", "sinh", "cosh")
+    helpers = ("sigmoid", "sign", "sinh", "cosh")
 
     def as_real(self, code: str) -> Code:
         return Code(f"{wrapped(code)}.to(dtype)")

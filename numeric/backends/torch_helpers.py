@@ -3,6 +3,12 @@
 import torch
 
 
+def sigmoid(x: torch.Tensor) -> torch.Tensor:
+    """`torch.sigmoid` drops to zero early, where x σ(x) is still an ordinary number."""
+    odds = torch.exp(x.clamp(max=40))
+    return odds / (1 + odds)
+
+
 def sign(x: torch.Tensor) -> torch.Tensor:
     """Unlike `torch.sign`, this keeps NaN."""
     return torch.where(x.isnan(), x, torch.sign(x))
