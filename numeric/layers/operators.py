@@ -6,7 +6,8 @@ would, also under checkpointing and `torch.compile`. The ticket only spares work
 as by an offloading hook, the backward operator runs the forward pass again from the inputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -87,13 +88,10 @@ def _is_plain(tensors: Sequence[Tensor]) -> bool:
     )
 
 
-def _pull(key: str, wanted: Sequence[bool], tensors: list[Tensor]) -> list[Tensor | None]:
-    """The backward operator, with None for each gradient that is not wanted."""
-    if not torch.is_grad_enabled() and _is_plain(tensors):
-        found = iter(_backward(key, wanted, tensors))
-    else:
-        found = iter(_Backward.apply(key, tuple(wanted), *tensors))  # type: ignore[no-untyped-call]
-    return [next(found) if needed else None for needed in wanted]
+def _spread(found: Iterable[Tensor], wanted: Sequence[bool]) -> list[Tensor | None]:
+    """The wanted gradients in their places, and None in the others."""
+    rest = iter(found)
+    return [next(rest) if needed else None for needed in wanted]
 
 
 def _save(ctx: Any, key: str, wanted: Sequence[bool], tensors: Sequence[Tensor]) -> None:
@@ -105,13 +103,21 @@ def _save(ctx: Any, key: str, wanted: Sequence[bool], tensors: Sequence[Tensor])
 def _first(ctx: Any, wanted: Sequence[bool], seeds: Sequence[Tensor]) -> list[Tensor | None]:
     """The gradients of the forward operator's tensors."""
     *inputs, ticket = ctx.saved_tensors
-    return _pull(ctx.key, wanted, [*inputs, *seeds[:-1], ticket])
+    tensors = [*inputs, *seeds[:-1], ticket]
+    if not torch.is_grad_enabled() and _is_plain(tensors):
+        return _spread(_backward(ctx.key, wanted, tensors), wanted)
+    return _spread(_Backward.apply(ctx.key, tuple(wanted), *tensors), wanted)  # type: ignore[no-untyped-call]
 
 
-def _second(ctx: Any, wanted: Sequence[bool], seeds: Sequence[Tensor]) -> list[Tensor | None]:
-    """The gradients of the backward operator's tensors."""
-    key = passes_of(ctx.key).of_gradients(ctx.wanted).key
-    return [*_pull(key, wanted[:-1], [*ctx.saved_tensors, *seeds, _ticket()]), None]
+def _second(ctx: Any, wanted: Sequence[bool], tangents: Sequence[Tensor]) -> list[Tensor | None]:
+    """The gradients of the backward operator's tensors: Hessian-vector products, then output tangents."""
+    passes, saved, count = passes_of(ctx.key), ctx.saved_tensors, len(ctx.wanted)
+    of_inputs, of_seeds, found = wanted[:count], wanted[count:-1], list[Tensor]()
+    if any(of_inputs):
+        found += call(passes.hvp(ctx.wanted, of_inputs), [*saved, *tangents])
+    if any(of_seeds):
+        found += compress(call(passes.jvp(ctx.wanted), [*saved[:count], *tangents]), of_seeds)
+    return _spread(found, wanted)
 
 
 torch.library.register_autograd(

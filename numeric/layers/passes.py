@@ -12,8 +12,9 @@ from torch import Tensor
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.derived import Derived
 from showgrad.derive.errors import Error, InputError
-from showgrad.derive.higher import gradient_program
+from showgrad.derive.higher import hvp_program, jvp_program
 from showgrad.derive.model import Model
+from showgrad.derive.program import Program
 from showgrad.derive.sizes import LEADING, Size
 from showgrad.numeric.arguments import real_type
 from showgrad.numeric.backends.printing import size_code
@@ -41,7 +42,7 @@ def register(model: Model, backend: str | None) -> str:
     parts += [(each.target.digest, each.value.digest, each.source) for each in program.equations]
     parts += [each.digest for each in program.outputs]
     key = f"{model.name}-{blake2b(repr(parts).encode(), digest_size=12).hexdigest()}"
-    _known.setdefault(key, Passes(key, functools.partial(Derivation, model), backend))
+    _known.setdefault(key, Passes(key, model, backend))
     return key
 
 
@@ -75,37 +76,35 @@ def _evaluated(size: Size, values: dict[str, Any]) -> Any:
 class Passes:
     """`wanted` says of each input whether its gradient is to be computed."""
 
-    def __init__(self, key: str, derive: Callable[[Sequence[str]], Derivation], backend: str | None) -> None:
-        self.key, self.derive, self.backend = key, derive, backend
-        self.model = derive(()).model
+    def __init__(self, key: str, model: Model, backend: str | None) -> None:
+        self.key, self.model, self.backend = key, model, backend
         self.kernel = functools.cache(self._kernel)
 
     def _names(self, wanted: Sequence[bool]) -> list[str]:
         return [name for name, needed in zip(self.model.specs, wanted, strict=True) if needed]
 
-    def of_gradients(self, wanted: Sequence[bool]) -> "Passes":
-        """The backward pass as a model in its own right, from inputs and seeds to the wanted gradients."""
-        first, names = self.derive(()), self._names(wanted)
-        if isinstance(first, Derived):
-            raise UnsupportedDerivative(
-                "a showgrad layer has first and second derivatives; for a third, call the model itself"
-            )
-        if (key := f"{self.key}/{','.join(names)}") not in _known:
-            program = gradient_program(first.forward, names, unit_seed=False)
+    def jvp(self, moving: Sequence[bool]) -> str:
+        """The key of the program from the inputs and their tangents to the tangents of the outputs."""
+        return self._second("jvp", jvp_program, self._names(moving))
 
-            def derive(wrt: Sequence[str]) -> Derivation:
-                second = Derived(self.model, "gradient", program)
-                second.wrt = tuple(wrt)
-                return second
+    def hvp(self, moving: Sequence[bool], wanted: Sequence[bool]) -> str:
+        """The key of the program from the inputs, seeds and tangents to the change in each gradient."""
+        return self._second("hvp", hvp_program, self._names(moving), self._names(wanted), False)
 
-            _known.setdefault(key, Passes(key, derive, self.backend))
-        return _known[key]
+    def _second(self, what: str, make: Callable[..., Program], *options: object) -> str:
+        if (key := f"{self.key} {what} {options}") not in _known:
+            derived = Derived(self.model, what, make(Derivation(self.model).forward, *options))
+            _known.setdefault(key, _SecondPasses(key, derived, self.backend))
+        return key
+
+    def _derivation(self, wanted: Sequence[bool]) -> Derivation:
+        return Derivation(self.model, self._names(wanted))
 
     def _kernel(self, wanted: tuple[bool, ...], device: str) -> Kernel:
         backend = self.backend or ("compiled" if device == "cpu" else "torch")
         if device != "cpu" and backend not in TENSOR_BACKENDS:
             raise InputError(f"the {backend} back end runs on the CPU, and the inputs are on {device}")
-        return Kernel(self.derive(self._names(wanted)), backend)
+        return Kernel(self._derivation(wanted), backend)
 
     def forward(
         self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
@@ -165,3 +164,23 @@ class Passes:
             tuple(part for a in each.shape for part in (leading if a == LEADING else [_evaluated(a, values)]))
             for each in model.program.outputs
         ]
+
+
+class _SecondPasses(Passes):
+    """A part of a double backward pass. It has no gradients of its own."""
+
+    def __init__(self, key: str, derived: Derived, backend: str | None) -> None:
+        super().__init__(key, derived.model, backend)
+        self.derived = derived
+
+    def _derivation(self, wanted: Sequence[bool]) -> Derivation:
+        return self.derived
+
+    def forward(self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]) -> tuple[list[Tensor], Pullback]:
+        return super().forward(inputs, (False,) * len(wanted))[0], _no_third_derivative
+
+
+def _no_third_derivative(seeds: Sequence[Tensor]) -> list[Tensor]:
+    raise UnsupportedDerivative(
+        "a showgrad layer has first and second derivatives; for a third, call the model itself"
+    )

@@ -17,11 +17,8 @@ from showgrad.numeric.plan import expressions
 from showgrad.numeric.plan.values import Value
 
 _RESERVED = "tl libdevice library float dtype row column rows columns ROWS COLUMNS block blocks inside"
-_FUNCTIONS = {
-    "where": "tl.where",
-    "absolute": "tl.abs",
-    **{name: f"library.{name}" for name in ("sigmoid", "sign", "maximum", "minimum", "square", "power")},
-}
+_OWN = ("isnan", "sigmoid", "sign", "maximum", "minimum", "square", "power")
+_FUNCTIONS = {"where": "tl.where", "absolute": "tl.abs", **{name: f"library.{name}" for name in _OWN}}
 _REDUCTIONS = {
     "sum": ("0", "{} + {}"),
     "max": ('float("-inf")', "library.maximum({}, {})"),

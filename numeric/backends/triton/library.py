@@ -14,8 +14,8 @@ from showgrad.derive.errors import InputError
 
 TILE = 1024
 """The elements that one program holds at a time."""
-OPTIONS = {"enable_fp_fusion": False}
-"""Unfused, a product and a sum round as they do in the other back ends. Memory sets the pace either way."""
+OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+"""Products and sums round one by one, and underflow is gradual, as on the CPU."""
 
 _jit: Callable[[Callable[..., Any]], Any] = triton.jit
 
@@ -54,6 +54,11 @@ def positions(block: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
 def sigmoid(x: tl.tensor) -> tl.tensor:
     decay = libdevice.exp(-tl.abs(x))
     return tl.where(x < 0, decay, 1) / (1 + decay)
+
+
+@_jit
+def isnan(x: tl.tensor) -> tl.tensor:
+    return x != x
 
 
 @_jit

@@ -210,6 +210,12 @@ def test_double_backward(backend):
     assert torch.autograd.gradgradcheck(sg.torch_function(CELL, backend), inputs(), fast_mode=True)
 
 
+def test_double_backward_with_packed_gates():
+    model = sg.catalog["gru"]
+    given = [torch.randn([2] * len(spec.shape)).double().requires_grad_() for spec in model.specs.values()]
+    assert torch.autograd.gradgradcheck(sg.torch_function(model, "numpy"), given, fast_mode=True)
+
+
 def test_a_gradient_penalty():
     z, scale = torch.randn(5, 3, requires_grad=True), torch.tensor(0.7, requires_grad=True)
     y, keep = torch.tensor([0, 2, 1, 1, 0]), torch.rand(5, 3) < 0.7

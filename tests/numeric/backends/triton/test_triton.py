@@ -64,6 +64,16 @@ def test_every_function_in_the_tails_and_at_thresholds(device, dtype):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_gradients_keep_nan_and_underflow_gradually(device):
+    x = torch.tensor([-90.0, 1.0, math.nan], device=device)
+    for model in (sg.catalog["silu"], sg.catalog["relu"]):
+        found = sg.kernel(model, "triton").value_and_vjp(torch.ones_like(x), x)[1]["x"]
+        exact = x[:2].double().requires_grad_()
+        assert_close(found[:2], torch.autograd.grad(model(exact).sum(), exact)[0].float(), rtol=1e-5, atol=0)
+        assert found[2].isnan()
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("width", [3, 8, 21])
 def test_rows_that_are_cut_into_tiles(device, width, monkeypatch):
     monkeypatch.setattr(library, "TILE", 8)
