@@ -21,6 +21,9 @@ from showgrad.numeric.backends.compiled.storage import Buffer
 from showgrad.numeric.backends.compiled.views import View, dense, spaced
 from showgrad.numeric.plan.values import Value
 
+_ENOUGH_ROWS = 256
+"""A product with this many rows runs at full speed, however large its weights."""
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -145,8 +148,9 @@ class Layout:
         )
         products = [each for each in sweep.before + sweep.after if isinstance(each, Value)]
         fixed = {each for value in products for each in (value, *value.operands) if each.steps is None}
-        room = max(self.tuning.block_bytes, self.tuning.weights_per_chunk * sum(map(self.bytes_of, fixed)))
-        return _even(steps, room * steps * cut.rows // max(1, held * cut.chunk))
+        per_step, tuning = max(1, held * cut.chunk // (steps * cut.rows)), self.tuning
+        for_weights = tuning.weights_per_chunk * sum(map(self.bytes_of, fixed)) // per_step
+        return _even(steps, max(tuning.block_bytes // per_step, min(for_weights, _ENOUGH_ROWS // cut.chunk)))
 
     def _slots(self, phase: int) -> dict[Value, int]:
         plan, results = self.lowered.plan, self.lowered.results

@@ -11,7 +11,6 @@ from llvmlite import ir
 from showgrad.numeric.backends.compiled import machine, primitives
 from showgrad.numeric.backends.compiled.emitter import (
     BYTES,
-    INT32,
     IR,
     TYPES,
     WORD,
@@ -193,9 +192,7 @@ class _Nest:
         size = BYTES[stream.port.dtype]
         start = self.code.moved(stream.row, self.code.mul(first, word(size)))
         for offset in range(0, width * size - LINE + 1, LINE):
-            self.code.external(
-                "llvm.prefetch.p0", ir.VoidType(), self.code.moved(start, offset), *map(INT32, (0, 2, 1))
-            )
+            self.code.prefetch(self.code.moved(start, offset), 2)
 
     def _as(self, value: IR, dtype: str) -> IR:
         kind = ir.VectorType(TYPES[dtype], value.type.count)

@@ -40,6 +40,9 @@ def _tile(module: IR, dtype: str, rows: int, vectors: int) -> IR:
     panels = [code.moved(code.address(b), code.mul(b_panel, word(at // PANEL))) for at in range(vectors)]
     c_rows = [code.moved(code.address(c), code.mul(c_row, word(row))) for row in range(rows)]
 
+    for row in c_rows:
+        code.prefetch(row, 3)
+
     def step(_: IR, a_offset: IR, b_offset: IR, *sums: IR) -> list[IR]:
         right = [
             code.read(code.moved(code.moved(panels[at], b_offset), at % PANEL * size), vector)
