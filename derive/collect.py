@@ -101,7 +101,7 @@ def _kind(term: Node) -> object:
             return Edge, term.last, term.value.steps
         case Stack():
             return Stack
-        case Embed(drop=False) if term.step == 1:
+        case Embed(drop=False) if term.step == 1 and term.fill == 0:
             return Embed, term.axis
     return object()
 

@@ -56,6 +56,7 @@ SCALAR_FORMS: dict[Any, Callable[..., Expr]] = {
     scalars.gelu_tanh: lambda x: stable_form(scalars.gelu_tanh.definition(x), complements=True),
     scalars.keeping_nan: lambda x, value: Where(Equal(x, x), value, sympy.nan),
     scalars.unless_zero: lambda factor, product: Where(factor, product, 0),
+    sympy.cot: lambda x: 1 / sympy.tan(x),  # SymPy's reading of tan(π/2 - x)
     scalars.detach: lambda x: x,
     scalars.OneHot: Equal,
 }

@@ -349,7 +349,7 @@ class Convolution(Node):
 
     face: Literal["output", "input", "weight"]
     sliding: Sliding
-    groups: int
+    groups: Size
 
 
 @node

@@ -120,6 +120,9 @@ class Rewriter:
         parts = [self._exponent(each) for each in expr.args if each not in masks]
         if None in parts or sympy.Add(*parts).is_number:
             return None
+        parts += [
+            sympy.log(each) for each in masks if each in self.masks
+        ]  # Nothing assumes that it is 0 or 1.
         return Where(times(*masks), sympy.Add(*parts), -sympy.oo)
 
     def _in_exponentials(self, part: Expr) -> Expr:

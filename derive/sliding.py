@@ -6,7 +6,7 @@ import sympy
 
 from showgrad.derive import build, indexing, sizes
 from showgrad.derive.nodes import Convolution, Node, Pool, Sliding
-from showgrad.derive.sizes import ZERO, Expr, Shape
+from showgrad.derive.sizes import ZERO, Expr, Shape, Size
 
 
 def _counts(x: Node, how: Sliding) -> Shape:
@@ -19,7 +19,7 @@ def _counts(x: Node, how: Sliding) -> Shape:
     )
 
 
-def convolution(x: Node, weight: Node, how: Sliding, groups: int) -> Node:
+def convolution(x: Node, weight: Node, how: Sliding, groups: Size) -> Node:
     if (channels := sizes.size(weight.shape[1] * groups)) != x.shape[1]:
         raise sizes.clash(x.shape[1], channels)
     shape, operands = (x.shape[0], weight.shape[0], *_counts(x, how)), (build.real(x), build.real(weight))
@@ -39,10 +39,10 @@ def _windows(x: Node, how: Sliding, fill: Expr) -> Node:
     return x
 
 
-def convolved(x: Node, weight: Node, how: Sliding, groups: int) -> Node:
+def convolved(x: Node, weight: Node, how: Sliding, groups: Size) -> Node:
     """A convolution as one product of the input's windows with the weights."""
     places, offsets = "pq"[: len(how.kernel)], "uv"[: len(how.kernel)]
-    shape, group = (x.shape[0], weight.shape[0], *_counts(x, how)), "g" * (groups > 1)
+    shape, group = (x.shape[0], weight.shape[0], *_counts(x, how)), "g" * (groups != 1)
     if group:
         x = indexing.reshape(x, indexing.resized(x.shape, 1, groups, weight.shape[1]))
         weight = indexing.reshape(weight, indexing.resized(weight.shape, 0, groups, weight.shape[0] / groups))

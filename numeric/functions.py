@@ -293,8 +293,8 @@ def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 
 
 def tr(x: Array) -> Array:
-    """The same as `trace`."""
-    return trace(x)
+    """The same as `trace`, but a scalar is its own trace."""
+    return trace(x) if np.ndim(x) else x
 
 
 def tril(x: Array, k: int = 0) -> Array:

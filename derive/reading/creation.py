@@ -142,6 +142,7 @@ def cast(value: Value, /, dtype: Value = None, *, device: Value = None) -> Node:
     return build.apply(as_number, x)
 
 
+spelled("float32 float64", "np")(lambda x, /: x if is_number(x) else cast(x, float))
 spelled("float double", "Tensor")(lambda x, /: cast(x, float))
 spelled("bool", "Tensor")(lambda x, /: cast(x, bool))
 spelled("long", "Tensor")(lambda x, /: cast(x, int))

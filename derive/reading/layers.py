@@ -124,8 +124,8 @@ def _convolution(count: int) -> None:
             pads = tuple(
                 (each, each) for each in _each_axis(0 if padding == "valid" else padding, count, "padding", 0)
             )
-        require(integer(groups) > 0, "groups must be at least 1")
-        y = sliding.convolution(x, weight, Sliding(weight.shape[2:], stride, pads, dilation), integer(groups))
+        require(not as_size(groups).is_nonpositive, "groups must be at least 1")
+        y = sliding.convolution(x, weight, Sliding(weight.shape[2:], stride, pads, dilation), as_size(groups))
         if bias is not None:
             y = build.add(y, per_channel(bias, y))
         return y if batched else indexing.reshape(y, y.shape[1:])
@@ -175,6 +175,12 @@ def _pooling(count: int) -> None:
         return build.divide(
             means, pooled(False, build.full(x.shape[-count:], ONE), kernel_size, stride, padding, 1)
         )
+
+    @spelled(f"adaptive_avg_pool{count}d", "F")
+    def adaptive_avg_pool(x: Value, /, output_size: Value) -> Node:
+        require(set(as_shape(output_size)) == {1}, "only an output size of 1 is supported; use avg_pool")
+        x = named_axes(tensor(x), count)
+        return build.reduce("mean", x, range(x.ndim - count, x.ndim), keepdims=True)
 
 
 for _count in (1, 2):

@@ -17,7 +17,7 @@ class SignedLogarithm(NamedTuple):
     logabsdet: Node
 
 
-spelled("tr", "sg")(trace)
+spelled("tr", "sg")(lambda a, /: trace(a) if tensor(a).ndim else tensor(a))
 spelled("inv", "sg np.linalg torch.linalg")(lambda a, /: matrices.inverse(tensor(a)))
 spelled("inverse", "torch Tensor")(lambda a, /: matrices.inverse(tensor(a)))
 spelled("det", "sg np.linalg torch.linalg torch Tensor")(
@@ -34,6 +34,8 @@ def slogdet(a: Value, /) -> SignedLogarithm:
 
 
 def _solve(a: Node, b: Node, vectors: bool) -> Node:
+    if not vectors and a.ndim == 2 < b.ndim:  # One factorisation serves the whole batch.
+        return matmul(matrices.inverse(a), b)
     if not vectors:
         return matrices.solve(a, named_axes(b, 2))
     x = matrices.solve(a, indexing.expand_dims(named_axes(b, 1), [b.ndim]))

@@ -7,6 +7,7 @@ import sympy
 from showgrad.derive import build, indexing, sizes
 from showgrad.derive.errors import ShapeError
 from showgrad.derive.nodes import Node
+from showgrad.derive.reading.reductions import vector_norm
 from showgrad.derive.reading.registry import spelled
 from showgrad.derive.reading.values import Value, integer, known, named_axes, operand, require, tensor, truth
 from showgrad.derive.scalars import Equal, Greater, Not, Where, absolute, clamp, softplus, times
@@ -92,6 +93,43 @@ def kl_div(x: Value, /, target: Value, *, reduction: Value = "mean", log_target:
     if reduction != "batchmean":
         return _compared(loss, x, target, reduction)
     return build.divide(_compared(loss, x, target, "sum"), (*named_axes(tensor(x)).shape, ONE)[0])
+
+
+@spelled("soft_margin_loss", "F")
+def soft_margin_loss(x: Value, /, target: Value, *, reduction: Value = "mean") -> Node:
+    return _compared(lambda z, y: softplus(-y * z), x, target, reduction)
+
+
+def _hinge(x: Expr) -> Expr:
+    return clamp(x, ZERO, sympy.oo)
+
+
+@spelled("margin_ranking_loss", "F")
+def margin_ranking_loss(
+    a: Value, b: Value, /, target: Value, margin: Value = 0, *, reduction: Value = "mean"
+) -> Node:
+    return _compared(lambda u, v, y, least: _hinge(least - y * (u - v)), a, b, reduction, target, margin)
+
+
+@spelled("pairwise_distance", "F")
+def pairwise_distance(
+    a: Value, b: Value, /, p: Value = 2, eps: Value = ONE / 10**6, keepdim: Value = False
+) -> Node:
+    return vector_norm(build.add(build.subtract(tensor(a), tensor(b)), operand(eps)), p, -1, keepdim)
+
+
+@spelled("triplet_margin_loss", "F")
+def triplet_margin_loss(
+    anchor: Value,
+    positive: Value,
+    negative: Value,
+    margin: Value = 1,
+    p: Value = 2,
+    *,
+    reduction: Value = "mean",
+) -> Node:
+    near, far = (pairwise_distance(anchor, each, p) for each in (positive, negative))
+    return _compared(lambda a, b, least: _hinge(least + a - b), near, far, reduction, margin)
 
 
 def _classes_last(x: Value) -> Node:

@@ -51,6 +51,8 @@ class Operation:
     def __call__(self, *arguments: Value, **named: Value) -> Value:
         if self.library == "torch":
             named = {_TORCH_ALIASES.get(key, key): value for key, value in named.items()}
+            if "input" in named and not arguments:
+                arguments = (named.pop("input"),)
         signature = _signature(self.function)
         try:
             signature.bind(*arguments, **named)

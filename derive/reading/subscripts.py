@@ -108,9 +108,13 @@ def _looked_up(x: Node, lookups: dict[int, Node]) -> Node:
         _counts_axis(counter, x, each, index.ndim) for each, counter in counters
     ):
         return indexing.gather(x, index, axis)
-    if len(counters) == 1 and axis == 1 and _counts_axis(index, x, 1, 2) and counters[0][1].ndim == 1:
-        return indexing.gather(indexing.move_axis(x, 1, 0), counters[0][1], 1)
-    raise ModelError("several index arrays are supported only as in z[arange(N), y]; see take_along_axis")
+    axes, (first, *rest) = list(lookups), lookups.values()
+    if axes != list(range(len(axes))) or any(each.shape != first.shape for each in rest):
+        raise ModelError("several index arrays must have one shape and stand first, as in A[i, j]")
+    found = indexing.gather(x, first)
+    for each in rest:
+        found = indexing.gather(found, each, first.ndim)
+    return found
 
 
 def _as_index(key: Value) -> Value:

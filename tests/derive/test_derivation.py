@@ -119,3 +119,13 @@ def test_a_small_difference_is_scaled_after_it_is_taken():
     x = np.float32(1000.001)
     value = sg.kernel(sg.formula("(x - 1000) / 0.3", x="n"), backend="numpy")(np.array([x]))
     np.testing.assert_allclose(value, (float(x) - 1000) / 0.3, rtol=3e-7)
+
+
+def test_padded_values_are_not_mistaken_for_gradients_of_slices(verified):
+    @sg.model(a="n", b="n", w="2*n")
+    def padded(a, b, w):
+        first = torch.nn.functional.pad(a, (0, len(a)), value=0.5) @ w
+        second = torch.nn.functional.pad(b, (len(a), 0), value=0.5) @ w
+        return first + second
+
+    verified(padded)

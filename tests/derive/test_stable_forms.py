@@ -282,6 +282,7 @@ def test_a_softmax_masked_by_multiplication():
     kernel = sg.kernel(sg.model(z="N C", m="N C: mask")(masked), backend="numpy")
     p, gradients = kernel.value_and_vjp([[1.0, 0, 0]], [[1000.0, 1000, 2000]], [[True, True, False]])
     np.testing.assert_allclose([p, gradients["z"]], [[[0.5, 0.5, 0]], [[0.25, -0.25, 0]]])
+    np.testing.assert_allclose(kernel([[1000.0, 1000, 2000]], [[1, 0.25, 0]]), [[0.8, 0.2, 0]])
 
 
 def test_two_scores_written_out():

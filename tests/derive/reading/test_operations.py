@@ -34,6 +34,7 @@ SHAPES = {
     "sig": "N C R",
     "w1": "O C K",
     "ch": "4",
+    "depthwise": "C 1 K",
 }
 
 ELEMENTWISE = [
@@ -99,6 +100,11 @@ INDEXING = [
     lambda x, y: x[np.arange(len(y)), y] + x[:, y].sum(0) + np.take(x, y, axis=1).sum(1),
     lambda t, k: t.gather(2, k.unsqueeze(-1)).squeeze(-1) + (F.one_hot(k, t.shape[-1]) * t**2).sum(-1),
     lambda x, y: x[range(len(x)), y] * x[..., 0],
+    lambda A, k, x, y: A[k[:, :-1], k[:, 1:]].sum(1) + x.T[y, np.arange(len(y))],
+    lambda x: (
+        np.tile(x, (2, 1)) * np.repeat(np.roll(x, -1, axis=1), 2, axis=0) + np.diff(x).sum() * np.float64(2)
+    ),
+    lambda x: x.repeat(2, 1, 2) * torch.roll(x, 1, 0).repeat_interleave(2, dim=1) + torch.sum(input=x),
     lambda x: F.pad(x, (1, 2, 0, 1), value=0.5) ** 2,
     lambda x, v: np.pad(x, ((1, 0), (0, 0))) * v + np.arange(len(v)),
     lambda t: (
@@ -114,7 +120,8 @@ LAYERS = [
     lambda im, wg, b: F.conv2d(im, wg, b, stride=2, padding=1, groups=2),
     lambda im, w: F.conv2d(im[0], w[:, :, :, :1], padding="same", dilation=2),
     lambda sig, w1: sg.conv1d(sig, w1, stride=2, padding=1),
-    lambda im: F.max_pool2d(im, 2),
+    lambda sig, depthwise: F.conv1d(sig, depthwise, groups=sig.shape[1]),
+    lambda im: F.max_pool2d(im, 2) * F.adaptive_avg_pool2d(im, 1),
     lambda im: F.max_pool2d(im, (3, 2), stride=(2, 1), padding=1),
     lambda im: F.avg_pool2d(im, 3, 2, 1) + F.avg_pool2d(im, 3, 2, 1, count_include_pad=False),
     lambda sig: F.max_pool1d(sig, 2, 1, dilation=2) * F.avg_pool1d(sig, 3, 1),
@@ -131,6 +138,11 @@ LOSSES = [
     lambda x, y, c: F.cross_entropy(x, y, c.detach(), ignore_index=1, label_smoothing=0.2),
     lambda t, k: F.cross_entropy(t.transpose(1, 2), k, ignore_index=-100, reduction="none"),
     lambda x, q, c: F.cross_entropy(x, q, weight=c.detach(), label_smoothing=0.1),
+    lambda x, z, q: (
+        F.margin_ranking_loss(x, z, q, 0.2)
+        + F.triplet_margin_loss(x, z, q)
+        + F.soft_margin_loss(x, z.detach())
+    ),
     lambda x, y: F.nll_loss(x.log_softmax(1), y),
     lambda x, z: F.mse_loss(x, z) + F.l1_loss(x, z, reduction="sum") + F.huber_loss(x, z, delta=0.7),
     lambda x, z: F.smooth_l1_loss(x, z, beta=0.5, reduction="none"),
