@@ -10,7 +10,7 @@ from showgrad.derive import nodes
 from showgrad.derive.nodes import Contract, Cumsum, Embed, Fold, Gather, Reduce, Scatter
 from showgrad.derive.scalars import by_value
 from showgrad.numeric.backends.compiled import bytecode as op
-from showgrad.numeric.backends.compiled import factoring, products
+from showgrad.numeric.backends.compiled import factoring, factors, products
 from showgrad.numeric.backends.compiled.bytecode import Call, Writer
 from showgrad.numeric.backends.compiled.calls import Access, Nest, added, copying, filling
 from showgrad.numeric.backends.compiled.emitter import BYTES
@@ -281,7 +281,7 @@ class StageWriter:
                 calls += self._group(task, scope)
             elif task.is_a(Contract):
                 calls += self._product(task, scope)
-            elif task.is_a(*factoring.KINDS):
+            elif task.is_a(*factors.KINDS):
                 space = self.spaces[task]
                 arrays = zip((*task.operands, task), (*space.operands, space.result), strict=True)
                 views = [self._narrowed(self._home(a), a, labels, task, scope) for a, labels in arrays]

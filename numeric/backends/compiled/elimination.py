@@ -16,7 +16,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from showgrad.numeric.backends.compiled import machine
-from showgrad.numeric.backends.compiled.factoring import ARGUMENT_BYTES, HEADER, PROBES
+from showgrad.numeric.backends.compiled.factoring import ARGUMENT_BYTES, PROBES
+from showgrad.numeric.backends.compiled.factors import HEADER
 from showgrad.numeric.backends.compiled.runtime import _WORDS, Words, call, words
 
 _VALUE, _SIGN, _LOG, _SINGULAR = range(len(HEADER))

@@ -10,7 +10,7 @@ from showgrad.derive import nodes
 from showgrad.derive.nodes import Contract, Cumsum, Gather, Join, Pointwise, Reduce, Scatter, Shift
 from showgrad.derive.sizes import ONE, Expr, shape_text
 from showgrad.numeric.backends.base import executed
-from showgrad.numeric.backends.compiled import factoring
+from showgrad.numeric.backends.compiled import factors
 from showgrad.numeric.backends.compiled.lowering import Copy, is_given
 from showgrad.numeric.backends.compiled.spaces import Labels, Space
 from showgrad.numeric.backends.module import fitted, listed
@@ -117,7 +117,7 @@ def described(value: Value) -> str:
 
 def _loops(value: Value, spaces: Mapping[Value, Space]) -> object:
     """What the members of a group have in common."""
-    alone = value.is_a(Contract, Join, Shift, Cumsum, *factoring.KINDS)
+    alone = value.is_a(Contract, Join, Shift, Cumsum, *factors.KINDS)
     return value if alone else (value.span, spaces[value].shape)
 
 
@@ -154,7 +154,7 @@ def fuse(
             alike[levels[value], _loops(value, spaces)].append(value)
     tasks: list[Group | Value] = []
     for members in alike.values():
-        if members[0].is_a(Contract, Shift, *factoring.KINDS):
+        if members[0].is_a(Contract, Shift, *factors.KINDS):
             tasks += members
             continue
         for connected in _connected(members):

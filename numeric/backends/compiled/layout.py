@@ -12,7 +12,7 @@ from showgrad.derive import nodes, sizes
 from showgrad.derive.nodes import Contract, Shift
 from showgrad.derive.sizes import Size
 from showgrad.numeric.backends.compiled import bytecode as op
-from showgrad.numeric.backends.compiled import factoring
+from showgrad.numeric.backends.compiled import factoring, factors
 from showgrad.numeric.backends.compiled.emitter import BYTES, lanes
 from showgrad.numeric.backends.compiled.fusion import Group
 from showgrad.numeric.backends.compiled.lowering import Count, is_sum
@@ -158,7 +158,7 @@ class Layout:
         if self.lowered.mode == "split":
             outputs = len(plan.outputs)
             arrays = [*plan.seeds, *results[outputs:]] if phase else [*plan.inputs, *results[:outputs]]
-        if any(each.is_a(factoring.Substitution) for each in self.schedule.spaces):
+        if any(each.is_a(factors.Substitution) for each in self.schedule.spaces):
             arrays = [factoring.STATUS, *arrays]
         return {value: slot for slot, value in enumerate(arrays, op.FIRST_ARRAY)}
 

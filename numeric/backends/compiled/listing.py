@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.nodes import Shift
 from showgrad.derive.sizes import size_text
-from showgrad.numeric.backends.compiled import factoring
+from showgrad.numeric.backends.compiled import factors
 from showgrad.numeric.backends.compiled.fusion import Group
 from showgrad.numeric.backends.compiled.schedule import Scheduler, Sweep, Task
 from showgrad.numeric.backends.module import docstring
@@ -34,8 +34,8 @@ def listing(derivation: Derivation, schedule: Scheduler) -> str:
         name, operands = suggested_name(item), [suggested_name(each) or "..." for each in item.operands]
         if item.is_a(Shift):
             return [f"{name} starts as {operands[1]}"]
-        if item.is_a(*factoring.KINDS):
-            return [f"{name} = {factoring.described(item, operands)}"]
+        if item.is_a(*factors.KINDS):
+            return [f"{name} = {factors.described(item, operands)}"]
         total = ", summed over steps" if item.span != item.steps else ""
         return [
             f"{name} = {item.node.left},{item.node.right}->{item.node.out} of {' and '.join(operands)}{total}"

@@ -8,7 +8,7 @@ from typing import Literal
 from showgrad.derive import indexing, nodes, sizes
 from showgrad.derive.nodes import Join, Pointwise, Reduce, Reshape, Shift, Var
 from showgrad.derive.sizes import ONE, ZERO, Size
-from showgrad.numeric.backends.compiled import factoring
+from showgrad.numeric.backends.compiled import factors
 from showgrad.numeric.backends.printing import SIZE_FUNCTIONS
 from showgrad.numeric.plan import expressions
 from showgrad.numeric.plan.loops import ordered
@@ -109,7 +109,7 @@ class _Lowering:
                 self.roots[place] = _copy(self.roots[place], backward=True)
 
     def run(self) -> Lowered:
-        self.lowered.contiguous |= factoring.factor_once(self.roots)
+        self.lowered.contiguous |= factors.factor_once(self.roots)
         self._recompute()
         for value in ancestors(self.roots):
             self._complete(value)
@@ -210,7 +210,7 @@ class _Lowering:
         if value.is_a(Shift):
             value.operands[0] = self._claimed(value.operands[0], value.backward, value.steps)
             self.lowered.states[value.operands[0]] = value
-        elif value.is_a(*factoring.KINDS):
+        elif value.is_a(*factors.KINDS):
             value.operands = [_copy(a, value.backward) if is_sum(a.base) else a for a in value.operands]
         elif value.is_a(Join):
             start = ZERO

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from showgrad.derive import nodes, sizes
 from showgrad.derive.sizes import Shape, Size
-from showgrad.numeric.backends.compiled import factoring
+from showgrad.numeric.backends.compiled import factors
 from showgrad.numeric.plan.values import Value
 
 Labels = tuple[int | None, ...]
@@ -52,8 +52,8 @@ def space_of(value: Value) -> Space:
         order = list(dict.fromkeys(node.out + node.left))
         left, right, out = (tuple(map(order.index, labels)) for labels in (node.left, node.right, node.out))
         return Space(tuple(extents[label] for label in order), [left, right], out)
-    if value.is_a(*factoring.KINDS):
-        extent, labelled, inner = factoring.loops(value)
+    if value.is_a(*factors.KINDS):
+        extent, labelled, inner = factors.loops(value)
         return Space(extent, labelled[:-1], labelled[-1], inner)
     along_operand = value.is_a(nodes.Reduce, nodes.Embed, nodes.Fold, nodes.Scatter)
     shape = value.operands[0].shape if along_operand else value.shape
