@@ -13,16 +13,6 @@ from showgrad.derive import build
 from showgrad.derive.errors import ModelError, ShapeError
 from showgrad.derive.nodes import Node, Pointwise, Role, Var
 from showgrad.derive.program import Equation, Program
-from showgrad.derive.reading import (  # noqa: F401
-    activations,
-    arrays,
-    creation,
-    layers,
-    linear_algebra,
-    losses,
-    reductions,
-    repeating,
-)
 from showgrad.derive.reading.registry import METHODS, OPERATIONS, operation_of
 from showgrad.derive.reading.scope import Ledger
 from showgrad.derive.reading.source import frozen, surroundings, syntax

@@ -1,6 +1,5 @@
 """The table of operations in docs/language.md. `python -m showgrad.derive.reading.reference` prints it."""
 
-from showgrad.derive.reading import function  # noqa: F401  It imports every module that registers operations.
 from showgrad.derive.reading.registry import MODULES, OPERATIONS
 
 _TITLES = {

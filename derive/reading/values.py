@@ -189,7 +189,7 @@ def elementwise(function: Callable[..., Expr], *values: Value) -> Value:
     else:
         result = build.apply(function, *map(operand, values))
         expr = build.expression(result)[0]
-    if expr.has(sympy.zoo, sympy.I) or (expr.is_number and expr.is_extended_real is False):
+    if expr.has(sympy.zoo, sympy.I, sympy.AccumBounds) or (expr.is_number and expr.is_extended_real is False):
         raise ModelError("this divides by zero, or has no real value")
     return result
 
