@@ -14,8 +14,9 @@ from showgrad.derive.program import Program
 from showgrad.derive.sizes import Expr
 from showgrad.numeric.eager import Array
 from showgrad.numeric.verification import sizing
-from showgrad.numeric.verification.arithmetic import Symbols
+from showgrad.numeric.verification.arithmetic import Floats, Symbols
 from showgrad.numeric.verification.interpreter import Interpreter
+from showgrad.numeric.verification.point import Point
 from showgrad.numeric.verification.sampling import Sampler
 
 TOLERANCE = 1e-10
@@ -84,6 +85,14 @@ def symbolic_gradients(derivation: Derivation, dy: Array, /, **inputs: Array) ->
     """The gradients that the printed backward equations give for arrays of SymPy expressions."""
     gradients = _on_symbols(derivation.printed, derivation.model, inputs, [dy])[1:]
     return dict(zip(derivation.wrt, gradients, strict=True))
+
+
+def numeric_value(model: Model, inputs: Mapping[str, Array]) -> Array:
+    """A model's result in float64, from its equations and not from its function."""
+    point = Point(
+        model, model.signature.bind({name: each.shape for name, each in inputs.items()}), inputs, ()
+    )
+    return point.results(point.interpret(model.program, Floats()))[0]
 
 
 def random_inputs(model: Model, seed: int = 0, **wanted: int) -> dict[str, Array]:

@@ -15,7 +15,7 @@ from showgrad.reports.document import Block, Display, Figure, Inline, Section, S
 from showgrad.reports.maths import Math, atom
 from showgrad.reports.plots import Series
 from showgrad.results import result
-from showgrad.results.evidence import TOLERANCE, agree, prove, random_inputs, require
+from showgrad.results.evidence import TOLERANCE, agree, numeric_value, prove, random_inputs, require
 from showgrad.results.writing import applied, equal, line, math, product, related, say, shown
 
 _RADII = (0.7, 1.0, 1.3)
@@ -113,7 +113,7 @@ def held(context: Context, gates: Mapping[str, int], names: Sequence[str] | None
     model = context.derivation.model
     limit, inputs = sg.substitute(model, **gates), random_inputs(model)
     agree(
-        sg.kernel(limit, "numpy", wrt=[])(**inputs),
+        numeric_value(limit, inputs),
         model(**saturated(inputs, gates)),
         f"{model.name} with {gates}",
     )
