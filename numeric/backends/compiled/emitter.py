@@ -66,6 +66,10 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
     def write(self, pointer: IR, value: IR) -> None:
         self.store(value, self.bitcast(pointer, value.type.as_pointer()), align=1)
 
+    def opaque(self, number: IR) -> IR:
+        """The same integer, hidden from LLVM, which would trade an offset for more pointers than fit."""
+        return self.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [number], side_effect=False)
+
     def prefetch(self, pointer: IR, locality: int) -> None:
         """Ask for a line in the first-level cache if `locality` is 3, or the second if 2. It never faults."""
         self.external("llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(locality), INT32(1))

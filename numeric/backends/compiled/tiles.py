@@ -54,7 +54,7 @@ def _tile(module: IR, dtype: str, rows: int, vectors: int) -> IR:
             updated += [
                 code.intrinsic("fmuladd", left, right[at], sums[row * vectors + at]) for at in range(vectors)
             ]
-        return [code.add(a_offset, a_step), code.add(b_offset, b_step), *updated]
+        return [code.opaque(code.add(a_offset, a_step)), code.opaque(code.add(b_offset, b_step)), *updated]
 
     count = rows * vectors
     banks = 1 if 2 * count > REGISTERS else 2 if 2 * count >= _BUSY else _UNROLL
