@@ -134,21 +134,22 @@ def main():
     parser.add_argument(
         "--rows", nargs="*", default=[""], help="only time rows whose names hold one of these"
     )
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--without-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("-o", "--out", type=Path, help="a file for the results, as JSON")
     options = parser.parse_args()
     device = options.device
+    contenders = [each for each in CONTENDERS if each != "torch.compile" or not options.without_compile]
     if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
         parser.error(f"PyTorch finds no CUDA device {device}")
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     print(f"{hardware}, torch {torch.__version__}, back ends: {', '.join(BACKENDS)}\n")
     statuses, times = verified(options.models, device), {}
-    print(f"\n| Work, in ms | {' | '.join(options.contenders)} |\n|---|{'--:|' * len(options.contenders)}")
+    print(f"\n| Work, in ms | {' | '.join(contenders)} |\n|---|{'--:|' * len(contenders)}")
     for row in ROWS:
         if any(text in row.name for text in options.rows):
             with full_precision(device):
-                times[row.name] = own = timed(row, options.contenders, device)
-            found = (own.get(name, "") for name in options.contenders)
+                times[row.name] = own = timed(row, contenders, device)
+            found = (own.get(name, "") for name in contenders)
             cells = (each if isinstance(each, str) else f"{1e3 * each:.3f}" for each in found)
             print(f"| {row.name} | {' | '.join(cells)} |", flush=True)
     if options.out:

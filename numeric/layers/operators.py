@@ -136,15 +136,11 @@ torch.library.register_autograd(
 
 def _one_by_one(apply: Callable[..., Any], info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
     """The rule for `torch.vmap`."""
-    calls = [
-        apply(
-            *(
-                a.select(axis, place) if isinstance(axis, int) else a
-                for a, axis in zip(arguments, axes, strict=True)
-            )
-        )
-        for place in range(info.batch_size)
+    columns = [
+        each.unbind(axis) if isinstance(axis, int) else [each] * info.batch_size
+        for each, axis in zip(arguments, axes, strict=True)
     ]
+    calls = [apply(*row) for row in zip(*columns, strict=True)]
     return tuple(map(torch.stack, zip(*calls, strict=True))), (0,) * len(calls[0])
 
 

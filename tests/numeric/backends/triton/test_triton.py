@@ -112,9 +112,10 @@ def test_inputs_named_like_the_generated_code():
 
 
 def test_verify_runs_it_only_when_asked():
-    verdict = sg.verify(sg.catalog["silu"], backend="triton", dtype="float32")
+    model = sg.formula("x * tanh(x)", x="3")
+    verdict = sg.verify(model, backend="triton", dtype="float32")
     assert (verdict.status, verdict.versions["triton"]) == ("passed", triton.__version__)
-    assert "triton" not in sg.verify(sg.catalog["silu"], dtype="float32").backends
+    assert "triton" not in sg.verify(model, dtype="float32").backends
 
 
 @CUDA
