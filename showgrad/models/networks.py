@@ -16,7 +16,7 @@ def mlp(x: Array, W_xh: Array, b_h: Array, W_hq: Array, b_q: Array) -> Array:
 Pair = int | tuple[int, int]
 
 
-@entry(x="N C H W", K="O C/groups U V", b="O")
+@entry(x="N C H W", K="groups*O C/groups U V", b="groups*O")
 def conv2d(
     x: Array, K: Array, b: Array, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1, groups: int = 1
 ) -> Array:

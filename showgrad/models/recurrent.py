@@ -148,8 +148,8 @@ def lstm_layer_norm(
         c = f * c + i * c_tilde
         mu = mean(c, axis=1, keepdims=True)
         s = sqrt(var(c, axis=1, keepdims=True) + eps)
-        c_hat = (c - mu) / s
-        n = gamma * c_hat + beta
+        u = (c - mu) / s
+        n = gamma * u + beta
         h = o * tanh(n)
         hs.append(h)
     return stack(hs)

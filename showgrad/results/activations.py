@@ -169,14 +169,10 @@ def _saturation(found: Properties) -> Block:
 def _range_and_slope(context: Context) -> Section:
     found = checked(context.derivation.model)
     ends = [related(X, "→", side * sympy.oo) for side in _SIDES]
-    rows: list[list[object]] = [
-        ["Range", interval(found)],
-        *(
-            [text("As {}", end), text("the value tends to {}, and the slope to {}", value, slope)]
-            for end, value, slope in zip(ends, found.limits, found.slope_limits, strict=True)
-        ),
-        ["Largest slope", steepest(found)],
-    ]
+    rows: list[list[object]] = [["Range", interval(found)]]
+    for end, value, slope in zip(ends, found.limits, found.slope_limits, strict=True):
+        rows.append([text("As {}", end), text("the value tends to {}, and the slope to {}", value, slope)])
+    rows.append(["Largest slope", steepest(found)])
     blocks: list[Block] = [table(["Property", "Value"], rows), _saturation(found)]
     left, right = found.slopes_at_zero
     if left != right:
