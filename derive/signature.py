@@ -12,7 +12,7 @@ import sympy
 
 from showgrad.derive import sizes
 from showgrad.derive.errors import InputError, ModelError, Source
-from showgrad.derive.nodes import Gather, Node, Reshape, Slice, Var, variables, walk
+from showgrad.derive.nodes import Convolution, Gather, Node, Reshape, Slice, Var, variables, walk
 from showgrad.derive.program import Program
 from showgrad.derive.sizes import LEADING, Expr, Shape, Size
 
@@ -138,6 +138,12 @@ def conditions(value: Node) -> Iterator[tuple[Expr, str]]:
         last = sizes.size(value.start + (0 if value.drop else (value.shape[value.axis] - 1) * value.step))
         yield sympy.Ge(value.start, 0), f"position {value.start} must not be negative"
         yield sympy.Lt(last, length), f"position {last} must lie within an axis of size {length}"
+    if isinstance(value, Convolution) and value.face == "output":
+        share = value.shape[1] / value.groups
+        yield (
+            sympy.Eq(sympy.floor(share), share),
+            f"{value.shape[1]} filters must split into {value.groups} groups",
+        )
     if isinstance(value, Reshape):
         before, after = sizes.product(value.value.shape), sizes.product(value.shape)
         yield sympy.Eq(before, after), f"{before} elements must fill {sizes.shape_text(value.shape)}"

@@ -115,7 +115,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading and what follows it. A `chapter` starts a page, and numbers its equations afresh."""
+    """A heading and what follows it. A `chapter` numbers its equations afresh; an outermost one starts a page."""
 
     title: str
     blocks: Sequence["Block"]

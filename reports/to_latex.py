@@ -35,6 +35,11 @@ _PREAMBLE = r"""\documentclass[11pt,a4paper]{article}
 \usepackage[margin=25mm]{geometry}
 \usepackage{amsmath,amssymb,booktabs,graphicx,xcolor}
 \IfFileExists{pict2e.sty}{\usepackage{pict2e}}{}"""
+_CONTENTS = (
+    r"\setcounter{tocdepth}{2}"
+    r"\makeatletter\renewcommand*\l@subsection{\@dottedtocline{2}{1.5em}{3em}}\makeatother"
+    r"\tableofcontents"
+)
 _CHINESE = r"""\usepackage{iftex}
 \ifPDFTeX
   \IfFileExists{CJKutf8.sty}{}{\PackageError{showgrad}{Chinese text needs the CJK package and its fonts:
@@ -137,7 +142,7 @@ class _Writer:
     def block(self, block: Block, depth: int) -> Iterator[str]:
         match block:
             case Section():
-                page = "\\clearpage\n" * block.chapter
+                page = "\\clearpage\n" * (block.chapter and depth == 0)
                 yield rf"{page}\{_HEADINGS[min(depth, 3)]}{{{escaped(block.title)}}}" + "\n"
                 yield self.blocks(block.blocks, depth + 1)
             case Paragraph():
@@ -229,5 +234,5 @@ def write(document: Document, fragment: bool = False) -> str:
         return "\n".join([comment, r"\begingroup", *needed, _SETTINGS, "", body, "", r"\par\endgroup", ""])
     preamble = [_PREAMBLE, *[_CHINESE] * (r"\chinese" in title + body)]
     preamble += [each for each in needed if r"\chinese" in each or r"\anychar" in each]
-    front = [rf"\begin{{center}}\LARGE {title}\end{{center}}", *[r"\tableofcontents"] * document.contents]
+    front = [rf"\begin{{center}}\LARGE {title}\end{{center}}", *[_CONTENTS] * document.contents]
     return "\n".join([*preamble, _SETTINGS, r"\begin{document}", *front, "", body, "", r"\end{document}", ""])

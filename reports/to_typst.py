@@ -116,7 +116,7 @@ class _Writer:
         for block, after in zip(blocks, [*blocks[1:], None], strict=False):
             match block:
                 case Section():
-                    yield "#pagebreak(weak: true)" * block.chapter
+                    yield "#pagebreak(weak: true)" * (block.chapter and depth == 1)
                     yield f"#heading(level: {depth}, {_string(block.title)})"
                     yield from self.blocks(block.blocks, depth + 1)
                 case Paragraph():
@@ -159,10 +159,11 @@ class _Writer:
         header = ", ".join(self.text([Strong(each)]) for each in table.header)
         cells = "".join(f"{self.text(cell)}, " for row in table.rows for cell in row)
         return (
-            f"#align(center, table(columns: ({columns}), align: left, stroke: none, inset: (x: 0.6em, y: "
+            f"#block(width: 100%, breakable: {'true' if len(table.rows) > 12 else 'false'}, "
+            f"align(center, table(columns: ({columns}), align: left, stroke: none, inset: (x: 0.6em, y: "
             f"0.42em), "
             f"table.hline(stroke: 0.8pt), table.header({header}, table.hline(stroke: 0.4pt)), {cells}"
-            "table.hline(stroke: 0.8pt)))"
+            "table.hline(stroke: 0.8pt))))"
         )
 
     def _listing(self, listing: Listing) -> str:

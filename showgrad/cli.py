@@ -236,13 +236,18 @@ def verify(
     names = [*(models or ()), *(sg.catalog if everything else ())]
     if not names:
         raise InputError("name a model to verify, or pass --all")
-    derivations = [_derivation(name, shape, constant, wrt) for name in names]
     asked: dict[str, Any] = {"backend": options.listed(backend), "dtype": options.listed(dtype)}
+    asked |= {"device": device, "sizes": options.sizes(size), "seed": seed}
+    if everything and not (models or shape or constant or wrt):
+        from showgrad.verifying import verified
+
+        found = verified(names, **asked)
+    else:
+        derivations = [_derivation(name, shape, constant, wrt) for name in names]
+        found = (sg.verify(each, **asked) for each in derivations)
     verdicts, several = [], len(names) > 1
-    for derivation in derivations:
-        verdicts.append(
-            verdict := sg.verify(derivation, device=device, sizes=options.sizes(size), seed=seed, **asked)
-        )
+    for verdict in found:
+        verdicts.append(verdict)
         if not as_json:
             print(f"{verdict.model}: passed" if several and verdict.ok else verdict, flush=True)
     if as_json:

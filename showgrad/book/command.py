@@ -36,9 +36,9 @@ def book(
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     from showgrad.book import building, contents
-    from showgrad.book.verifying import verified
     from showgrad.reports import formats
     from showgrad.reports.style import Style
+    from showgrad.verifying import verified
 
     style = Style.of(detail=detail, notation=notation, time=time, title=title)
     if output.exists() and not output.is_dir():
@@ -55,7 +55,7 @@ def book(
             progress.update(task, advance=1, description=work)
 
         verdicts, files = {}, {}
-        for verdict in verified(names if verify else [], options.listed(backend), seed, jobs):
+        for verdict in verified(names if verify else [], jobs, backend=options.listed(backend), seed=seed):
             verdicts[verdict.model] = verdict
             starting(f"Verified {verdict.model}")
         document = building.document(verdicts, style, chapters, lambda title: starting(f"Writing {title}"))

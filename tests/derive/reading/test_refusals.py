@@ -255,6 +255,12 @@ def test_a_formula_is_data(text, cause):
         sg.formula(text, x="n")
 
 
+def test_filters_must_split_into_their_groups():
+    kernel = sg.kernel(sg.formula("conv1d(x, K, groups=2)", x="N C R", K="O C/2 U"), backend="numpy")
+    with pytest.raises(sg.Error, match="O filters must split into 2 groups"):
+        kernel(np.ones((1, 2, 4)), np.ones((3, 1, 2)))
+
+
 def test_sizes_that_a_line_cannot_take_are_refused_with_that_line():
     kernel = sg.kernel(model_of(lambda h: torch.mul(*h.chunk(2, 1))), backend="numpy")
     with pytest.raises(sg.Error, match=r"(?s)chunk.*H/2 must be a whole number.*H = 3"):

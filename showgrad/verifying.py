@@ -4,6 +4,7 @@ import multiprocessing
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 import showgrad as sg
 from showgrad.numeric import threads
@@ -13,8 +14,8 @@ _MOST_JOBS = 4
 """Each process loads PyTorch, so more of them cost more memory than they save time."""
 
 
-def _verdict(name: str, backends: Sequence[str] | None, seed: int) -> Verdict:
-    return sg.verify(sg.catalog[name], backend=backends, seed=seed)
+def _verdict(name: str, **options: Any) -> Verdict:
+    return sg.verify(sg.catalog[name], **options)
 
 
 def _share_cores() -> None:
@@ -23,11 +24,9 @@ def _share_cores() -> None:
     torch.set_num_threads(1)
 
 
-def verified(
-    names: Sequence[str], backends: Sequence[str] | None, seed: int, jobs: int | None
-) -> Iterator[Verdict]:
-    """Each entry's verdict, in order."""
-    work = partial(_verdict, backends=backends, seed=seed)
+def verified(names: Sequence[str], jobs: int | None = None, **options: Any) -> Iterator[Verdict]:
+    """Each entry's verdict, in order. The options are those of `sg.verify`."""
+    work = partial(_verdict, **options)
     jobs = min(jobs or min(threads.available(), _MOST_JOBS), len(names))
     if jobs <= 1:
         yield from map(work, names)
