@@ -138,10 +138,11 @@ def _bounds(
 def check_bounds(case: Case, arrays: Sequence[Any]) -> None:
     for place, name, classes, skip in case.bounds:
         index = arrays[place]
-        if type(index) is np.ndarray and index.dtype == np.int64:
-            unsigned = index.view(np.uint64)
-            if unsigned.item(unsigned.argmax()) < classes:
-                continue
+        plain = type(index) is np.ndarray
+        if plain and index.item(index.argmin()) >= 0 and index.item(index.argmax()) < classes:
+            continue
+        if getattr(index, "is_meta", False):  # A tensor on PyTorch's meta device holds no values.
+            continue
         outside = (index < 0) | (index >= classes)
         if outside.any():
             wrong = [each for each in index[outside].tolist() if each != skip]

@@ -51,6 +51,7 @@ class Kernel(SecondOrder):
         self._case_of = lru_cache(_REMEMBERED_SHAPES)(partial(case_of, derivation))
         self._derived = {}
         self._ready: dict[tuple[Any, ...], Case] = {}
+        self._last: tuple[tuple[Any, ...], Case | None] = (), None
 
     @property
     def source(self) -> str:
@@ -129,7 +130,11 @@ class Kernel(SecondOrder):
             layout = tuple(map(_layout_of, values))
         except AttributeError:
             layout = ()
-        if (case := self._ready.get(layout)) is not None:
+        last, case = self._last  # Comparing is cheaper than hashing, and most calls repeat the one before.
+        if layout != last:
+            case = self._ready.get(layout)
+            self._last = (layout, case) if case else self._last
+        if case is not None:
             if case.bounds:
                 check_bounds(case, values)
             return NUMPY_ARRAYS, case, values

@@ -90,6 +90,10 @@ class Module:
     def copy(self, code: str) -> str:
         return f"np.array({code})"
 
+    def scalar(self, code: str) -> str:
+        """A copy of a number. Before version 2, NumPy widens single precision in arithmetic on scalars."""
+        return f"np.array({code}, dtype)"
+
     def conversions(self, reals: list[str], indices: list[str]) -> list[str]:
         """Statements that make arrays of the inputs."""
         lines = [f"{name} = np.asarray({name})" for name in indices]
@@ -212,7 +216,9 @@ class Module:
         results, kept = [], set(kept)
         for value in values:
             code, owner = statements.whole(value), statements.owner(value)
-            if owner is None or owner in kept:
+            if not value.shape and not value.is_index:
+                code = self.scalar(code)
+            elif owner is None or owner in kept:
                 code = self.copy(code)
             kept.update([owner] if owner else [])
             if value.shape[:1] == (LEADING,):

@@ -28,8 +28,8 @@ def floats(*arrays: object) -> list[np.ndarray]:
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
     """Above 40 the result rounds to 1. Far below 0 this form fades as gradually as exp(x) does."""
-    odds: np.ndarray = np.exp(np.minimum(x, 40))
-    return odds / (1 + odds)
+    odds = np.exp(np.minimum(x, 40))
+    return np.asarray(odds / (1 + odds))
 
 
 def erfc(x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The torch back end: the numpy back end's module in PyTorch's spelling, run on the inputs' device."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +64,9 @@ class TorchModule(Module):
     def copy(self, code: str) -> str:
         return f"{wrapped(code)}.clone(memory_format=torch.contiguous_format)"
 
+    def scalar(self, code: str) -> str:
+        return self.copy(code)
+
     def conversions(self, reals: list[str], indices: list[str]) -> list[str]:
         return []
 
@@ -116,6 +120,11 @@ def _arrays(tensors: Values) -> Values:
     return [each.numpy() for each in tensors]
 
 
+def _without_autocast(device: str) -> AbstractContextManager[Any]:
+    active = torch.amp.autocast_mode.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if active else nullcontext()
+
+
 class TorchBackend(NumPyBackend):
     module = TorchModule
     singular = torch.linalg.LinAlgError  # type: ignore[attr-defined]
@@ -126,7 +135,7 @@ class TorchBackend(NumPyBackend):
 
     def forward(self, case: Case, inputs: Values) -> Values:
         if isinstance(inputs[0], torch.Tensor):
-            with torch.autocast(inputs[0].device.type, enabled=False):
+            with _without_autocast(inputs[0].device.type):
                 return super().forward(case, inputs)
         return _arrays(self.forward(case, _tensors(inputs)))
 
@@ -135,11 +144,11 @@ class TorchBackend(NumPyBackend):
             outputs, on_tensors = self.vjp(case, _tensors(inputs))
             return _arrays(outputs), lambda seeds: _arrays(on_tensors(_tensors(seeds)))
         device = inputs[0].device.type
-        with torch.autocast(device, enabled=False):
+        with _without_autocast(device):
             outputs, backward = super().vjp(case, inputs)
 
         def in_own_precision(seeds: Values) -> Values:
-            with torch.autocast(device, enabled=False):
+            with _without_autocast(device):
                 return backward(seeds)
 
         return outputs, in_own_precision

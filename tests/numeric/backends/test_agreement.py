@@ -227,3 +227,13 @@ def test_matches_autograd_when_cut_into_parts_chunks_and_blocks(name, threads, r
         check(name, "compiled", SIZES[1:], np.float64)
     finally:
         set_threads(None)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_torch_back_end_stays_on_its_inputs_device(name):
+    function, shapes = MODELS[name]
+    model = sg.model(function, **shapes)
+    inputs = {key: torch.tensor(each).to("meta") for key, each in sample(model, SIZES[1], np.float32).items()}
+    value, pullback = sg.kernel(model, "torch").vjp(**inputs)
+    for each in (*listed(value), *pullback(value).values()):
+        assert (each.device.type, each.dtype) == ("meta", torch.float32)
