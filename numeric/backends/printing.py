@@ -195,9 +195,8 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
         sign = "-" if number.is_extended_negative else ""
         number = -number if sign else number
         above, below = [], []
-        if number.is_Rational and number.p == 1 and 1 < number.q < 1000:
-            below.append(str(number.q))
-        elif number != 1:
+        divides = number.is_Rational and number.p == 1 and 1 < number.q < 1000
+        if number != 1 and not divides:
             above.append(wrapped(self._print(number), POWER))
         for factor in factors:
             if factor.is_number:
@@ -210,6 +209,8 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
                 below += [wrapped(self._print(factor.base), POWER)] * 2
             else:
                 below.append(wrapped(self._power(factor.base, -factor.exp), POWER))
+        if divides:  # At once, or the rest of the product might overflow.
+            above[:1] = [f"{above[0] if above else 1} / {number.q}"]
         return Code(sign + " / ".join([" * ".join(above) or "1", *below]), SUM if sign else PRODUCT)
 
     def _print_Pow(self, expr: Expr, rational: bool = False) -> str:

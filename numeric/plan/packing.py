@@ -38,7 +38,7 @@ def _is_weight(value: Value) -> bool:
 
 
 def _form(product: Value, side: int) -> Hashable:
-    return product.node.left, product.node.right, product.node.out, side
+    return product.node.left, product.node.right, product.node.out, side, product.backward
 
 
 def _joint_name(parts: list[Value]) -> str:

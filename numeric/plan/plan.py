@@ -36,6 +36,12 @@ class Plan:
         return [*self.outputs, *self.gradients.values()]
 
 
+def _mark_passes(graph: Graph, inputs: int, outputs: int) -> None:
+    forward = {*ancestors(graph.results[:outputs]), *graph.inputs[:inputs]}
+    for value in ancestors(graph.results):
+        value.backward = value not in forward
+
+
 def plan(derivation: Derivation, gradients: bool) -> Plan:
     """A fresh plan for the outputs alone, or for the gradients too."""
     program = derivation.program
@@ -43,11 +49,10 @@ def plan(derivation: Derivation, gradients: bool) -> Plan:
     graph = Graph(program, program.outputs if gradients else program.outputs[:outputs])
     lookups.pick_first(graph.results)
     matrices.share_matrices(graph.results)
+    _mark_passes(graph, inputs, outputs)
     packing.pack(graph.results, graph.inputs)
     loops.hoist(graph.results)
-    forward = {*ancestors(graph.results[:outputs]), *graph.inputs[:inputs]}
-    for value in ancestors(graph.results):
-        value.backward = value not in forward
+    _mark_passes(graph, inputs, outputs)
     return Plan(
         graph.inputs[:inputs],
         graph.inputs[inputs:] if gradients else [],

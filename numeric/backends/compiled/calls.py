@@ -115,7 +115,7 @@ class Nest:
         scalar = any(port.step == "any" or port.looks_up for port in ports)
         if scalar or _BY_LANE.intersection(self.function.__code__.co_names):
             return 1
-        return 4 if self.cost + len(ports) <= 40 else 2
+        return 4 if self.cost + len(ports) <= 60 else 2
 
     def _axes(self) -> list[Axis]:
         shape = self.accesses[0].view.shape

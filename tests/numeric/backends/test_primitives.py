@@ -78,3 +78,11 @@ def test_a_branch_that_is_not_selected_has_no_effect(backend):
     with np.errstate(all="raise"):
         value, gradients = kernel.value_and_grad([-1.0, 0.0, 4.0])
     assert (value, gradients["x"].tolist()) == (2, [0, 0, 0.25])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_products_neither_overflow_nor_vanish_before_their_results_do(backend):
+    largest = np.finfo(np.float32).max
+    assert sg.kernel(sg.catalog["gelu"], backend)(largest) == largest
+    faint = sg.kernel(sg.catalog["silu"], backend)(np.float32(-90))
+    assert faint == pytest.approx(-90 * float(mpmath.exp(-90)), rel=1e-5, abs=0)

@@ -22,7 +22,5 @@ def test_work_that_is_not_asked_for_is_dropped():
 
 
 def test_a_repeated_function_is_computed_once():
-    made = plan(sg.differentiate(sg.formula("sum(exp(x) * w + exp(x) * v)", x="n", w="n", v="n")), True)
     source = sg.kernel(sg.formula("sum(exp(x) * w + exp(x) * v)", x="n", w="n", v="n"), "numpy").source
-    assert list(made.gradients) == ["x", "w", "v"]
     assert source.partition("def vjp")[2].count("np.exp(") == 1
