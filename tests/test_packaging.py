@@ -41,7 +41,10 @@ def test_the_wheel_runs_beside_a_user_s_own_modules(wheel, tmp_path):
     zipfile.ZipFile(wheel[0]).extractall(tmp_path / "site")
     for name in FOLDERS:
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
-    script = "import showgrad as sg, showgrad.derive as d; print(d.__file__); sg.report(sg.catalog['tanh'], 'a.html', verdict=False)"
+    script = (
+        "import showgrad as sg, showgrad.derive as d; print(d.__file__); "
+        "sg.report(sg.catalog['tanh'], 'a.html', verdict=False)"
+    )
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     done = subprocess.run(
         [sys.executable, "-c", script],

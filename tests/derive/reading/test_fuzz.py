@@ -1,4 +1,7 @@
-"""Any formula is read and differentiated, or refused with an sg.Error. SHOWGRAD_FORMULAS sets how many are tried."""
+"""Any formula is read and differentiated, or refused with an sg.Error.
+
+SHOWGRAD_FORMULAS sets how many are tried.
+"""
 
 import os
 import random
@@ -39,6 +42,8 @@ ATOMS = [
 ]
 FUNCTIONS = sorted(name for space, name in OPERATIONS if space == "sg")
 METHODS = sorted({name for space, name in OPERATIONS if space in ("ndarray", "Tensor")})
+OPERATORS = [*"+-*/@%&|<", "**", "//", "==", "in", "is"]
+SUBSCRIPTS = ["{}", "{}:", ":{}", "::{}", "{0}, {0}", "..., {}"]
 KEYWORDS = [
     "axis",
     "dim",
@@ -69,12 +74,10 @@ def expression(rng, depth):
             lambda: f"{rng.choice(FUNCTIONS)}({arguments()})",
             lambda: f"{rng.choice(FUNCTIONS)}({rng.choice(list(SHAPES))}, {arguments()})",
             lambda: f"({rng.choice([part(), *SHAPES])}).{rng.choice(METHODS)}({arguments()})",
-            lambda: f"({part()} {rng.choice('+ - * / ** @ // % & | < == in is'.split())} {part()})",
+            lambda: f"({part()} {rng.choice(OPERATORS)} {part()})",
             lambda: f"({rng.choice(['-', '~', 'not '])}{part()})",
             lambda: f"({part()}).{rng.choice(['T', 'mT', 'shape', 'size', 'ndim', 'values'])}",
-            lambda: (
-                f"({part()})[{rng.choice(['{}', '{}:', ':{}', '::{}', '{0}, {0}', '..., {}']).format(part())}]"
-            ),
+            lambda: f"({part()})[{rng.choice(SUBSCRIPTS).format(part())}]",
             lambda: rng.choice(["[{}, {}]", "({}, {})"]).format(part(), part()),
         ]
     )()
