@@ -175,15 +175,19 @@ def check(
     *,
     claims: str | PathLike[str] | None = None,
     backward: Any = None,
+    notes: str | PathLike[str] | None = None,
+    names: Mapping[str, str] | None = None,
+    html: str | PathLike[str] | None = None,
     wrt: Iterable[str] | None = None,
     sizes: Mapping[str, int] | None = None,
     dtype: Any = None,
     seed: int = 0,
 ) -> "Result":
-    """Judge a gradient that you derived: `claims` line by line, or the code `backward`.
+    """Judge a gradient that you derived: `claims` line by line, the code `backward`, or LaTeX `notes`.
 
     `claims` is text or a path. `backward(dy, **inputs)` returns {input name: gradient} on NumPy arrays, or is a
-    `torch.autograd.Function`; its `dtype` is found out unless you give it.
+    `torch.autograd.Function`; its `dtype` is found out unless you give it. `notes` is text or a path too;
+    `names` maps their symbols to the model's, and `html` is where to write a marked-up copy.
 
     >>> square = formula("sum(w**2)", w="d")
     >>> check(square, claims="dw = 2 * w").ok
@@ -193,12 +197,18 @@ def check(
     from showgrad.numeric.checking.code import check_code
 
     derived = differentiate(model, wrt)
-    if (claims is None) == (backward is None):
-        raise InputError("give one of claims and backward")
+    if sum(each is not None for each in (claims, backward, notes)) != 1:
+        raise InputError("give one of claims, backward and notes")
+    if notes is None and (names or html):
+        raise InputError("names and html are for LaTeX notes, in a .md or .tex file")
     if backward is not None:
         return check_code(derived.model, backward, derived.wrt, sizes, seed, dtype)
     if dtype is not None:
         raise InputError("dtype is for code; claims are judged in float64")
+    if notes is not None:
+        from showgrad.notes.markup import check_notes
+
+        return check_notes(derived.model, notes, names, html, derived.wrt, sizes, seed)
     return check_claims(derived.model, claims, derived.wrt, sizes, seed)
 
 

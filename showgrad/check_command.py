@@ -41,6 +41,12 @@ def check(
     dtype: Annotated[
         str | None, Option(metavar="NAME", help="The precision of code: float32 or float64.")
     ] = None,
+    name: Annotated[
+        list[str] | None, Option(metavar="SYMBOL=NAME", help="What a symbol in the notes is: U=W_hh.")
+    ] = None,
+    html: Annotated[
+        Path | None, Option("--html", "--output", "-o", metavar="FILE", help="Write the notes, marked up.")
+    ] = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
@@ -50,7 +56,14 @@ def check(
     found = load(model, options.pairs("--shape", shape, 'W="m n"'), options.constants(constant))
     with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not get into --json.
         result = sg.check(
-            found, **_work(file), wrt=options.listed(wrt), sizes=options.sizes(size), dtype=dtype, seed=seed
+            found,
+            **_work(file),
+            names=options.pairs("--name", name, "U=W_hh"),
+            html=html,
+            wrt=options.listed(wrt),
+            sizes=options.sizes(size),
+            dtype=dtype,
+            seed=seed,
         )
     print(result.to_json() if as_json else result)
     if not result.ok:

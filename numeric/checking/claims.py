@@ -60,6 +60,7 @@ class Judge:
         self.samples, self.names, self.truth, self.claims = samples, names, samples.truth, claims
         self.definitions = Definitions(names, claims, samples.first, aliases or {})
         self._rulings: dict[Claim, Ruling] = {}
+        self._latest: Statement | None = None
 
     def target(self, claim: Claim) -> Read | None:
         with contextlib.suppress(NotJudged, Misshapen, Refused):
@@ -93,18 +94,21 @@ class Judge:
         return self._rulings[claim]
 
     def _read(self, claim: Claim) -> Statement:
-        found = statement.read(claim, self.names, self.definitions)
-        if (target := found.target) and target.step is not None and found.general:
-            return replace(found, skipped=tuple(self._own_lines.get(target.var, ())))
-        return found
+        """A claim that was just tried is not read again, unless the names that it uses must be noted."""
+        if self._latest is None or self._latest.claim != claim or self.definitions.all:
+            self._latest = found = statement.read(claim, self.names, self.definitions)
+            if (target := found.target) and target.step is not None and found.general:
+                self._latest = replace(found, skipped=tuple(self._own_lines.get(target.var, ())))
+        return self._latest
 
     def _ruling(self, claim: Claim) -> Ruling:
         found = self._read(claim)
-        if found.is_circular(self.samples.first) or ast.dump(parse(claim.left)) == ast.dump(
-            parse(claim.right)
-        ):
+        first = self.samples.first
+        if found.is_circular(first) or ast.dump(parse(claim.left)) == ast.dump(parse(claim.right)):
             raise Refused(f"{claim.left} stands on both sides, so the claim proves nothing")
-        tried, failures = trial(self.samples.ordinary, found.compare)
+        tried, failures = trial(
+            self.samples.few if found.is_costly(first) else self.samples.ordinary, found.compare
+        )
         if failures:
             return Ruling(
                 claim, "wrong", f"the relative error is {failures[0][1].error:.2g}", found, failures
@@ -119,6 +123,8 @@ class Judge:
 
     def holds(self, claim: Claim) -> bool:
         """A quick way to `rule`, for claims that are likely to be wrong."""
+        if claim in self._rulings:
+            return self._rulings[claim].status == "right"
         with contextlib.suppress(Misshapen, NotJudged, Refused, IndexError, ValueError, TypeError):
             first = self._read(claim).compare(self.samples.first)
             return not (first and first.differs) and self.rule(claim).status == "right"
@@ -148,16 +154,14 @@ class Judge:
         found = Finding(subject, ruling.status, line, ruling.reason)
         if ruling.status != "wrong":
             return found
+        costly = ruling.statement is not None and ruling.statement.is_costly(self.samples.first)
         diagnosis = self._diagnosis(ruling)
-        repaired = (
-            None
-            if diagnosis and diagnosis.kind in ("activation derivative", "carry")
-            else self._repaired(ruling.claim)
-        )
-        if repaired and (
-            diagnosis is None or diagnosis.kind in ("other value", "other gradient", "rounding")
-        ):
-            diagnosis = repaired[1] if diagnosis is None or repaired[1].kind != "other value" else diagnosis
+        vague = diagnosis is None or diagnosis.kind in ("other value", "other gradient", "assumption")
+        kind = None if vague or not diagnosis else diagnosis.kind
+        repaired = None if costly else self._repaired(ruling.claim, kind)
+        declarable = diagnosis and "declare" in diagnosis.text
+        if repaired and vague and not declarable and (diagnosis is None or repaired[1].kind != "other value"):
+            diagnosis = repaired[1]
         correction = str(repaired[0]) if repaired else self._derived(ruling.claim)
         return replace(
             found,
@@ -194,10 +198,10 @@ class Judge:
             if (each.of or each) in self.writer.written or each in self.writer.preferred
         ]
 
-    def _repaired(self, claim: Claim) -> tuple[Claim, Diagnosis] | None:
+    def _repaired(self, claim: Claim, kind: str | None) -> tuple[Claim, Diagnosis] | None:
         edits = repairs(parse(claim.right), bool(self.truth.lengths), self._like)
         for right, diagnosis in itertools.islice(edits, _MOST_REPAIRS * 300 // max(len(claim.right), 300)):
-            if self.holds(edited := replace(claim, right=right)):
+            if kind in (None, diagnosis.kind) and self.holds(edited := replace(claim, right=right)):
                 return edited, diagnosis
         return None
 

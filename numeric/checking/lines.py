@@ -35,6 +35,8 @@ class Claim:
     left: str
     right: str
     conditions: tuple[str, ...] = ()
+    loose: bool = False
+    """Whether the right side may be broadcast, or differ by axes of size 1, as in mathematical notation."""
     line: int = field(default=0, compare=False)
 
     def __str__(self) -> str:
@@ -91,7 +93,9 @@ def lines_of(text: str) -> list[Line]:
         if condition := _CONDITION.search(body[-200:]):
             body, conditions = body.removesuffix(condition[0]), (condition[1],)  # type: ignore[assignment]
         left, *rights = _sides(body)
-        found.append(Line(number, line, tuple(Claim(left, right, conditions, number) for right in rights)))
+        found.append(
+            Line(number, line, tuple(Claim(left, right, conditions, line=number) for right in rights))
+        )
         if len(found) > MOST_LINES:
             raise Refused(f"claims are limited to {MOST_LINES} lines")
     return found

@@ -83,6 +83,8 @@ class Names:
         extents = [size for spec in model.specs.values() for size in (*spec.shape, spec.classes or LEADING)]
         symbols = sympy.Tuple(*extents).free_symbols
         found = {each.name: each for each in symbols if each.name in model.signature.size_names}
+        if LEADING.name in found and "N" not in self.own:
+            found.setdefault("N", LEADING)
         if len(self.truth.lengths) == 1:
             found.setdefault("T", *self.truth.lengths)
         for name, value in model.constants.items():

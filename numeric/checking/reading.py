@@ -10,7 +10,7 @@ from typing import Any, Protocol, get_args
 import numpy as np
 import sympy
 
-from showgrad.derive import build, slopes
+from showgrad.derive import build, readable, slopes, sweep
 from showgrad.derive.errors import ModelError, ShapeError
 from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.program import Program
@@ -118,6 +118,7 @@ class _Side(Reader):
         self.scope, self.names = scope, scope.names
         self.leaves: dict[Leaf, Var] = {}
         self.free: dict[str, None] = {}
+        self.holes: dict[str, Var] = {}
         self.callees: set[ast.expr] = set()
         """A name that is called is a function, even if a value shares it, as `var` often does."""
 
@@ -164,7 +165,7 @@ class _Side(Reader):
         if (symbol := index_symbol(name)).name in scope.ranges:
             self.free[symbol.name] = None
             return symbol
-        if found := self._read(name, None):
+        if found := self.holes.get(name) or self._read(name, None):
             return found
         if name in self.names.numbers:
             number = self.names.numbers[name]
@@ -285,6 +286,7 @@ class _Side(Reader):
             "matrix_power": (self._matrix_power, range(2, 3)),
             "chain": (self._chain, range(3, 5)),
             "slope": (self._slope, range(2, 6)),
+            "pullback": (self._pullback, range(3, 4)),
             "arbitrary": (self._arbitrary, range(2, 3)),
         }
         if over := _OVER.fullmatch(name):
@@ -349,6 +351,17 @@ class _Side(Reader):
         require(stand_in in operands, f"{ast.unparse(function)} does not act on each entry by itself")
         slope = substitute(slopes.slope(expr, stand_in.symbol), {stand_in.symbol: x.symbol})
         return build.pointwise(slope, [x, *operands])
+
+    def _pullback(self, body: ast.expr, at: ast.expr, gradient: ast.expr) -> Node:
+        """What an expression in `_` passes back to it, given its own gradient."""
+        x, g = tensor(self.evaluate(at)), tensor(self.evaluate(gradient))
+        hole = self.holes["_"] = Var(x.shape, None, (), f"hole {len(self.leaves)}", "input")
+        root = tensor(self.evaluate(body))
+        if root.shape != g.shape:
+            raise ShapeError(f"{ast.unparse(gradient)} does not have the shape of {ast.unparse(body)}")
+        flows = sweep.pull_back(root, g, hole.__eq__, readable.Printed())
+        require(hole in flows, f"{ast.unparse(body)} is not a simple expression in _")
+        return build.replacer({hole: build.real(x)})(flows[hole].value)
 
     def _arbitrary(self, label: ast.expr, like: ast.expr) -> Node:
         shape = _Side(self.scope).term(like).node.shape

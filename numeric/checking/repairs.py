@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 
 from showgrad.numeric.checking.result import Diagnosis, Kind
+from showgrad.numeric.checking.writing import unparse
 
 Edit = tuple[ast.expr, Kind, str]
 
@@ -20,7 +21,7 @@ def _replaced(tree: ast.expr, old: ast.expr, new: ast.expr) -> str:
 
     copied = copy(tree)
     assert isinstance(copied, ast.expr)
-    return ast.unparse(copied)
+    return unparse(copied)
 
 
 def _parts(tree: ast.expr) -> Iterator[ast.expr]:
@@ -68,6 +69,9 @@ def _structural(part: ast.expr, timed: bool) -> Iterator[Edit]:
     text = ast.unparse(part)
     match part:
         case ast.Subscript(value=name, slice=key) if timed and not isinstance(key, ast.Tuple | ast.Slice):
+            if isinstance(key, ast.Constant | ast.Name) and ast.unparse(key) in ("1", "T"):
+                end = ast.Subscript(name, ast.Name("T" if isinstance(key, ast.Constant) else "1"))
+                yield end, "off by one", f"{text} is used where {ast.unparse(end)} belongs"
             for by in (-1, 1):
                 new = ast.Subscript(name, _moved(key, by))
                 yield new, "off by one", f"{text} is used where {ast.unparse(new)} belongs"

@@ -43,10 +43,11 @@ class Samples:
             raise InputError(f"the seed must be a whole number from 0, not {seed!r}")
         self.truth, self.model, self.dtype, self.wide = truth, truth.model, dtype, wide
         self.fixed = sizing.checked_sizes(self.model, fixed)
-        self.rng = np.random.default_rng(seed)
+        self.seed, self.rng = seed, np.random.default_rng(seed)
         self.sampler = Sampler(self.model)
         self.names, self.time = self.model.signature.size_names, sizing.time_names(self.model)
         self.unvisited: list[Branch] = branches(self.model)
+        self._needed: list[Sample] = []
         self._small: dict[tuple[int, int | None], Sample | None] = {}
         self._of_length: dict[int, Sample | None] = {}
 
@@ -66,7 +67,9 @@ class Samples:
 
     def _sample(self, binding: Binding, inputs: Inputs, loudness: float = 1.0) -> Sample:
         seeds = [np.asarray(each * loudness) for each in draw_seeds(self.model, binding, self.rng)]
-        return self.at(Point(self.model, binding, inputs, [np.ones(())] if self.truth.unit else seeds))
+        return self.at(
+            Point(self.model, binding, inputs, [np.ones_like(seeds[0])] if self.truth.unit else seeds)
+        )
 
     def draw(
         self,
@@ -78,7 +81,7 @@ class Samples:
     ) -> Sample | None:
         """A sample near these sizes with finite gradients. `loudness` scales the incoming gradient."""
         try:
-            values = sizing.fitted(self.model, wanted, self.fixed)
+            values = self.sampler.of_full_rank(sizing.fitted(self.model, wanted, self.fixed), self.fixed)
         except sizing.NoSizes:
             return None
         binding, tried = sizing.binding_of(values, 1 if LEADING.name in self.fixed else axes), []
@@ -119,9 +122,13 @@ class Samples:
         for wanted, *how in schedule:
             found.append(self.draw(wanted if self._affordable(wanted) else self.first.sizes, *how))  # type: ignore[arg-type]
         samples = [each for each in found if each]
-        for each in samples:
-            self._visits(each)
-        return [*samples, *self._further()]
+        self._needed = [each for each in samples if self._visits(each)] + list(self._further())
+        return list(dict.fromkeys(samples + self._needed))
+
+    @property
+    def few(self) -> list[Sample]:
+        """The first of the ordinary samples, and those that take a new branch."""
+        return list(dict.fromkeys(self.ordinary[:3] + self._needed))
 
     def _affordable(self, wanted: Mapping[str, int]) -> bool:
         shapes = (sizes.concrete(each.shape, {**wanted, **self.fixed}) for each in self.truth.values)

@@ -2,8 +2,9 @@
 
 import ast
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from showgrad.numeric.verification.arithmetic import Precise
 
 _MOST_INSTANCES = 24
 """How many values of its indices a claim is tried at, on each sample."""
+_WORK = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Statement:
     ranges: dict[str, tuple[Expr, Expr]]
     conditions: tuple[Expr, ...]
     skipped: tuple[Expr, ...] = ()
+    _compared: dict[Sample, Comparison | None] = field(default_factory=dict, init=False)
+    _instances: dict[Sample, list[Indices]] = field(default_factory=dict, init=False)
 
     @property
     def target(self) -> Read | None:
@@ -53,6 +57,17 @@ class Statement:
         return Evaluation(self.names, values, values.arithmetic)
 
     def instances(self, sample: Sample) -> list[Indices]:
+        """The values of the indices at which the claim is tried: fewer, if entries take long sums."""
+        if sample not in self._instances:
+            found = self._made(sample)
+            if len(found) > 2 and (isinstance(self.left.leaf, Entry) or len(self.ranges) > 1):
+                self.right.value(run := self._run(sample.true), found[0])
+                count = min(len(found), max(_WORK // len(run.done), 2))
+                found = [found[n] for n in np.random.default_rng(len(found)).permutation(len(found))[:count]]
+            self._instances[sample] = found
+        return self._instances[sample]
+
+    def _made(self, sample: Sample) -> list[Indices]:
         """The values of the indices for which the left side exists and the claim is made."""
         run, target = self._run(sample.true), self.target
         spans = [
@@ -72,7 +87,7 @@ class Statement:
             elif early:
                 return False
             probe = self._run(sample.true)
-            return self.left.value(probe, indices) is not None and not (probe.outside and target)
+            return not target or (self.left.value(probe, indices) is not None and not probe.outside)
 
         every = (dict(zip(self.ranges, each, strict=True)) for each in _spread(spans))
         return list(itertools.islice(filter(made, every), _MOST_INSTANCES))
@@ -82,7 +97,7 @@ class Statement:
         run = self._run(values)
         left = np.stack([self.left.value(run, each) for each in instances]).astype(np.float64)
         right = [self._right(run, each) for each in instances]
-        return left, np.stack([np.broadcast_to(each, left.shape[1:]) for each in right]).astype(np.float64)
+        return left, np.stack([_spread_to(each, left.shape[1:]) for each in right]).astype(np.float64)
 
     def _right(self, run: Evaluation, indices: Indices) -> Array:
         """Neither a zero beyond the last step nor an overflow is the formula's fault."""
@@ -95,6 +110,11 @@ class Statement:
 
     def compare(self, sample: Sample) -> Comparison | None:
         """None where the claim says nothing, as one about step 2 does of a sequence of one step."""
+        if sample not in self._compared:
+            self._compared[sample] = self._comparison(sample)
+        return self._compared[sample]
+
+    def _comparison(self, sample: Sample) -> Comparison | None:
         if not (instances := self.instances(sample)):
             return None
         expected, got = self.sides(sample.true, instances)
@@ -117,13 +137,16 @@ class Statement:
         )
         return left + (f"{entry}" if entry else "") + (f" at {indices}" if indices else "")
 
-    def reads(self, sample: Sample) -> list[set[tuple[Node, int | None]]]:
+    def reads(self, sample: Sample) -> Iterator[set[tuple[Node, int | None]]]:
         """What the right side reads of the model, at each instance."""
-        found = []
         for indices in self.instances(sample):
             self.right.value(run := self._run(sample.true), indices)
-            found.append(run.reads)
-        return found
+            yield run.reads
+
+    def is_costly(self, sample: Sample) -> bool:
+        """Whether it takes many small evaluations, as sums over entries and the chain rule's terms do."""
+        entries = isinstance(self.left.leaf, Entry) and len(self.instances(sample)) < _MOST_INSTANCES // 2
+        return (entries and len(self.ranges) > 1) or "chain(" in str(self.claim)
 
     def is_circular(self, sample: Sample) -> bool:
         """Whether the right side reads the very value on the left, at every step."""
@@ -153,6 +176,10 @@ class Statement:
         return None if np.isnan(whole).all() else whole
 
 
+def _spread_to(value: Array, shape: tuple[int, ...]) -> Array:
+    return value.reshape(shape) if value.size == math.prod(shape) else np.broadcast_to(value, shape)
+
+
 def _spread(spans: list[range]) -> Iterator[tuple[int, ...]]:
     """Every combination if there are few. Otherwise the two corners, and a random choice of the rest."""
     if np.prod([len(each) for each in spans], dtype=float) <= _MOST_INSTANCES:
@@ -179,6 +206,15 @@ def _right_side(scope: Scope, tree: ast.expr, shape: sizes.Shape) -> Term:
     return replace(scope, identity=(others or [last])[0]).term(tree)
 
 
+def _fits(right: Node, shape: sizes.Shape, loose: bool) -> bool:
+    if right.shape == shape or (build.is_zero(right) and not right.ndim):
+        return True
+    ours, theirs = ([size for size in each if size != 1] for each in (right.shape, shape))
+    padded = (sizes.ONE,) * (len(shape) - right.ndim) + right.shape
+    spreads = len(padded) == len(shape) and all(a in (1, b) for a, b in zip(padded, shape, strict=True))
+    return loose and (ours == theirs or spreads)
+
+
 def read(claim: Claim, names: Names, defined: Defined) -> Statement:
     """Raises `Misshapen` if the shapes alone make the claim wrong."""
     trees = [parse(each) for each in (claim.left, claim.right, *claim.conditions)]
@@ -190,7 +226,7 @@ def read(claim: Claim, names: Names, defined: Defined) -> Statement:
     scope.opening = False
     ranges = {name: scope.range(name) for name in scope.ranges}
     right = _right_side(scope, trees[1], left.node.shape)
-    if right.node.shape != left.node.shape and not (build.is_zero(right.node) and not right.node.ndim):
+    if not _fits(right.node, left.node.shape, claim.loose):
         shapes = (sizes.shape_text(each.node.shape) for each in (left, right))
         raise Misshapen("{} is {}, and the right side is {}".format(claim.left, *shapes))
     conditions = [scope.value(each) for each in trees[2:]]

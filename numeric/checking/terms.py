@@ -179,7 +179,8 @@ class Over:
             raise Refused(f"nested sums in a claim are limited to {MOST_TERMS} terms")
         parts = [self.body.value(run, {**indices, self.index: each}) for each in range(first, last + 1)]
         run.terms = outer
-        return np.asarray(self.combine(run.arithmetic.rounded(np.stack(parts)), axis=0))
+        with np.errstate(all="ignore"):
+            return np.asarray(self.combine(run.arithmetic.rounded(np.stack(parts)), axis=0))
 
 
 @dataclass(frozen=True)
@@ -230,12 +231,14 @@ class Chain:
         seed = np.zeros(run.values[source[0]].shape)
         seed[self._key(run, self.of, source[1])] = self.gradient.value(run, indices)
         pending, total = {source[0]: seed}, np.zeros(run.values[goal[0]].shape)
-        users = [source[0]] if self.reach == "direct" else list(reversed(truth.forward.definitions))
+        useful = {goal[0]} if self.reach == "direct" else truth.following(goal[0], self.reach == "total")
+        users = [each for each in reversed(truth.forward.definitions) if each in useful or each == source[0]]
+        users = users[users.index(source[0]) :] if self.reach != "total" and source[0] in users else users
         total += seed if goal[0] == source[0] else 0
         for _ in range(1 + (self.reach == "total") * max(map(run.values.size, truth.lengths), default=0)):
-            for user in users:
-                if user in truth.forward.definitions and np.any(arrived := pending.pop(user, 0)):
-                    for var, passed in self._passed(run, user, arrived).items():
+            for user in users[: 1 if self.reach == "direct" else None]:
+                if np.any(arrived := pending.pop(user, 0)):
+                    for var, passed in self._passed(run, user, arrived, useful).items():
                         pending[var] = pending.get(var, 0) + passed
                         total += passed if var == goal[0] else 0
         return np.asarray(total[self._key(run, self.by, goal[1])])
@@ -247,9 +250,8 @@ class Chain:
         )
 
     @staticmethod
-    def _passed(run: Evaluation, user: Var, gradient: Array) -> dict[Var, Array]:
+    def _passed(run: Evaluation, user: Var, gradient: Array, useful: set[Var]) -> dict[Var, Array]:
         truth = run.names.truth
         given = {var: run.values[var] for var in truth.forward.reads[user]} | {gradient_of(user): gradient}
-        arithmetic = run.arithmetic if type(run.arithmetic) is Floats else Floats()
-        interpreter = Interpreter(truth.forward, given, run.values.sizes, arithmetic)
-        return {var: interpreter.whole(node) for var, node in truth.local(user).items()}
+        interpreter = Interpreter(truth.forward, given, run.values.sizes, Floats())
+        return {var: interpreter.whole(node) for var, node in truth.local(user).items() if var in useful}

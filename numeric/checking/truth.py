@@ -1,6 +1,6 @@
 """The true value and gradient of everything that a model names, in the model as it was written."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,10 +12,11 @@ from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.preactivations import with_preactivations
 from showgrad.derive.program import Equation, Program
 from showgrad.derive.scalars import keeping_nan
-from showgrad.derive.sizes import ONE, Shape
+from showgrad.derive.sizes import ONE, Expr, Shape
 from showgrad.derive.steps import Step
 from showgrad.derive.sweep import gradient_of
 from showgrad.numeric.eager import Array
+from showgrad.numeric.verification import conditioning
 from showgrad.numeric.verification.arithmetic import Floats, Noisy
 from showgrad.numeric.verification.interpreter import Interpreter
 from showgrad.numeric.verification.point import Point
@@ -32,13 +33,16 @@ def _plain(node: Node) -> Node:
 
 
 class Truth:
-    """A model's two passes. With `unit`, a scalar result is the loss itself, and its gradient is 1."""
+    """A model's two passes. With `unit`, a scalar result is the loss itself, and its gradient is 1.
 
-    def __init__(self, model: Model, unit: bool) -> None:
-        self.model = model
+    The computed values that are `pinned` hold those numbers, whatever their equations say.
+    """
+
+    def __init__(self, model: Model, unit: bool, pinned: Mapping[Var, Expr] | None = None) -> None:
+        self.model, self.pinned = model, pinned or {}
         self.forward = with_preactivations(model.program)
         self.seeds = sweep.seeds_of(self.forward)
-        self.scalar = not model.returns_tuple and self.forward.outputs[0].shape == ()
+        self.scalar = not model.returns_tuple and set(self.forward.outputs[0].shape) <= {ONE}
         self.unit = unit and self.scalar
         self.lengths = loop_lengths(model)
         self.values = [*self.forward.inputs, *self.forward.definitions]
@@ -54,10 +58,13 @@ class Truth:
         for var in self.values:
             if var.classes is None and gradient_of(var) not in backward:
                 value = seeds.get(var) or build.full(var.shape, steps=var.steps)
-                value = build.full((), ONE) if self.unit and var in seeds else value
+                value = build.full(var.shape, ONE) if self.unit and var in seeds else value
                 backward[gradient_of(var)] = Equation(gradient_of(var), value)
-        forward = self.forward
-        return Program(forward.inputs + self.seeds, (*forward.equations, *backward.values()), forward.outputs)
+        forward = [
+            Equation(var, build.full(var.shape, self.pinned[var], var.steps) if var in self.pinned else value)
+            for var, value in self.forward.definitions.items()
+        ]
+        return Program(self.forward.inputs + self.seeds, (*forward, *backward.values()), self.forward.outputs)
 
     @cached_property
     def exact(self) -> Program:
@@ -81,6 +88,15 @@ class Truth:
             flows = sweep.pull_back(definition, gradient_of(user), lambda _: True, form)
             self._local[user] = {var: build.rewriter(_plain)(flow.value) for var, flow in flows.items()}
         return self._local[user]
+
+    def following(self, var: Var, through_time: bool) -> set[Var]:
+        """A value, and those that depend on it: through any steps, or in one pass over the equations."""
+        if through_time:
+            return self.forward.influenced_by([var])
+        found = {var}
+        for user, read in self.forward.reads.items():
+            found |= {user} if found.intersection(read) else set()
+        return found
 
     def time_axis(self, shape: Shape) -> int | None:
         """The axis of a sequence along which a loop runs."""
@@ -132,7 +148,8 @@ class Sample:
         forward, specs = self.truth.forward, self.truth.model.specs
         gradients = [gradient_of(each) for each in forward.inputs if specs[each.name].differentiable]
         try:
-            return all(np.isfinite(self.true[each]).all() for each in (*forward.outputs, *gradients))
+            finite = all(np.isfinite(self.true[each]).all() for each in (*forward.outputs, *gradients))
+            return finite and conditioning.invertible(self.point, "float32")
         except np.linalg.LinAlgError:
             return False
 

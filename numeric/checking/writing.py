@@ -9,7 +9,7 @@ import sympy
 
 from showgrad.derive import build, lowering, nodes, scalars
 from showgrad.derive.nodes import Node, Var
-from showgrad.derive.sizes import ONE, Expr
+from showgrad.derive.sizes import LEADING, ONE, Expr
 from showgrad.numeric.checking.names import Names
 from showgrad.numeric.checking.terms import index_symbol
 
@@ -39,10 +39,18 @@ def _joined(op: ast.operator, parts: list[ast.expr]) -> ast.expr:
     return functools.reduce(lambda a, b: ast.BinOp(a, op, b), parts) if parts else ast.Constant(1)
 
 
-def _apart(tree: ast.expr, *operators: type) -> ast.expr:
-    """Brackets that Python does not need, and a reader does, where * meets @."""
-    mixed = isinstance(tree, ast.BinOp) and isinstance(tree.op, operators)
-    return ast.Name(f"({ast.unparse(tree)})") if mixed else tree
+class _Bracketer(ast.NodeTransformer):
+    def visit_BinOp(self, tree: ast.BinOp) -> ast.expr:
+        left, right = self.visit(tree.left), self.visit(tree.right)
+        kinds = {type(tree.op), type(getattr(left, "op", None))}
+        if ast.MatMult in kinds and kinds & {ast.Mult, ast.Div}:
+            left = ast.Name(f"({ast.unparse(left)})")
+        return ast.BinOp(left, tree.op, right)
+
+
+def unparse(tree: ast.expr) -> str:
+    """With brackets that Python does not need, and a reader does, where * meets @."""
+    return ast.unparse(_Bracketer().visit(tree))
 
 
 def _axes(axes: tuple[int, ...], ndim: int) -> Any:
@@ -60,7 +68,7 @@ class Writer:
         self.written = {*names.truth.model.program.definitions, *names.truth.forward.inputs}
 
     def text(self, node: Node, when: Expr = STEP) -> str:
-        return ast.unparse(self.tree(node, when))
+        return unparse(self.tree(node, when))
 
     def label(self, var: Var) -> str:
         """A variable as a sentence names it."""
@@ -182,6 +190,8 @@ class Writer:
 
         if expr in leaves:
             return leaves[expr]
+        if expr == LEADING == self.names.numbers.get("N"):
+            return ast.Name("N")
         if expr.is_Symbol or expr in (sympy.pi, sympy.oo):
             return ast.Name("inf" if expr == sympy.oo else str(expr).lstrip("#"))
         if expr.is_Add:
@@ -212,7 +222,6 @@ class Writer:
                 else:
                     above.append(abs(each) if each.is_Number else each)
             factors = [inner(sympy.S(each)) for each in above] or [ast.Constant(1)]
-            factors[0] = _apart(factors[0], ast.MatMult) if len(factors) > 1 else factors[0]
             if expr.as_coeff_Mul()[0].is_negative:
                 factors[0] = ast.UnaryOp(ast.USub(), factors[0])
             found = _joined(ast.Mult(), factors)
@@ -261,5 +270,5 @@ def _product(node: nodes.Contract, a: ast.expr, b: ast.expr) -> ast.expr:
             turn = "mT" if stacked else "T"
             x = x if left[-1] == k else ast.Attribute(x, turn)
             y = y if right[-2:][0] == k else ast.Attribute(y, turn)
-            return ast.BinOp(_apart(x, ast.Mult, ast.Div), ast.MatMult(), y)
+            return ast.BinOp(x, ast.MatMult(), y)
     return _call("einsum", f"{node.left},{node.right}->{node.out}", a, b)

@@ -1,0 +1,1 @@
+"""Checking the equations in LaTeX notes. What is read becomes ordinary claims."""

@@ -1,0 +1,168 @@
+"""Judging a whole document: its convention, and a finding for each equation."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+from showgrad.derive.errors import InputError
+from showgrad.derive.model import Model
+from showgrad.notes import document
+from showgrad.notes.document import MARK, Formula, line_of
+from showgrad.notes.equations import Equation, equations, shown
+from showgrad.notes.judge import Judge
+from showgrad.notes.links import Link, Reader, readable
+from showgrad.notes.readings import Layout
+from showgrad.notes.symbols import Symbols
+from showgrad.numeric.checking.names import Names, NotJudged
+from showgrad.numeric.checking.result import Finding, Result
+from showgrad.numeric.checking.samples import Samples
+from showgrad.numeric.checking.texts import text_of
+from showgrad.numeric.checking.truth import Truth
+
+MOST_EQUATIONS = 5_000
+_MOST_TRIED = 12
+_LAYOUTS = {
+    Layout(
+        everything=True
+    ): "every matrix is the transpose of the model's, so that products come in reverse order",
+    Layout(weights=True): "each weight matrix is the transpose of the model's",
+    Layout(True, True): "the weights are as in the model, and its rows are columns",
+}
+
+
+def _outcome(links: Sequence[Link]) -> str:
+    """Whether the shapes and numbers of an equation agree, flaws in its notation aside."""
+    found = {each.ruling.status for each in links if each.ruling}
+    return "wrong" if "wrong" in found else "right" if found else "not judged"
+
+
+def _findings(judge: Judge, equation: Equation, links: Sequence[Link]) -> Iterator[Finding]:
+    """One for the part of a chain that was judged, and one for any part that was not."""
+    wrong = [each for each in links if each.status == "wrong"]
+    right = [each for each in links if each.status == "right"]
+    if wrong:
+        yield _of_wrong(judge, equation, wrong[-1])
+    elif right:
+        claims = [each.ruling.claim for each in right if each.ruling]
+        reading = (
+            " = ".join([claims[0].left, *(each.right for each in claims[:-1])])
+            + str(claims[-1])[len(claims[-1].left) :]
+        )
+        remarks = dict.fromkeys(each.reason for each in right if each.reason)
+        yield Finding(equation.text, "right", right[0].line, "; ".join(remarks), readable(reading))
+    if unread := [each for each in links if each.status == "not judged"]:
+        yield Finding(
+            equation.text,
+            "not judged",
+            unread[0].line,
+            "in one side of it, " * bool(wrong or right) + unread[0].reason,
+        )
+
+
+def _of_wrong(judge: Judge, equation: Equation, link: Link) -> Finding:
+    assert link.ruling and link.reading
+    found = replace(
+        judge.finding(link.ruling, equation.text, link.line), reading=readable(str(link.ruling.claim))
+    )
+    reason = "; ".join(filter(None, (found.reason, link.reason)))
+    if not (flaws := link.reading.flaws):
+        return replace(found, reason=reason)
+    diagnosis = replace(flaws[0], text="; ".join(map(str, [*flaws, *filter(None, [found.diagnosis])])))
+    correction = found.correction if found.status == "wrong" else found.reading
+    return replace(found, status="wrong", reason=reason, diagnosis=diagnosis, correction=correction)
+
+
+class Notes:
+    """A document, judged against a model. `verdicts` holds the findings on each of its formulas."""
+
+    def __init__(
+        self,
+        model: Model,
+        given: object,
+        names: Mapping[str, str] | None,
+        wrt: Sequence[str],
+        sizes: Mapping[str, int] | None,
+        seed: int,
+    ) -> None:
+        text = text_of(given, "notes")
+        suffix = PurePath(str(given)).suffix.lower() if text is not given else ""
+        self.document = document.read(
+            text, latex=suffix == ".tex" or (not suffix and "\\begin{document}" in text)
+        )
+        truth = Truth(model, unit=True)
+        self.judge = Judge(Samples(truth, sizes, seed), Names(truth), [])
+        self._names = dict(names or {})
+        self.verdicts: dict[Formula, list[Finding]] = {each: [] for each in self.document.formulas}
+        found = self._equations(Symbols(self.judge.names, self._names))
+        lefts = self._reader(Layout()).lefts(x for _, x in found)
+        self.judge = Judge(self.judge.samples, self.judge.names, lefts)
+        layout, links = self._layout([equation for _, equation in found])
+        for (formula, equation), own in zip(found, links, strict=True):
+            self.verdicts[formula] += _findings(self.judge, equation, self._in_context(formula, own))
+        reason = "it is not marked as mathematics; look for a blank line or an unpaired delimiter"
+        missed = [Finding(line[:200], "not judged", n, reason) for n, line in self.document.missed.items()]
+        findings = sorted(
+            [*(x for each in self.verdicts.values() for x in each), *missed], key=lambda x: x.line or 0
+        )
+        remarks = (
+            [f"The notes use the transposed convention, and were judged in it: {_LAYOUTS[layout]}."]
+            if layout in _LAYOUTS
+            else []
+        )
+        remarks += ["Files that the notes include were not read."] * self.document.includes
+        remarks += ["No equations were found."] * (not findings)
+        unchecked = self.judge.unchecked((x.ruling for each in links for x in each if x.ruling), wrt)
+        self.result = Result(model.name, "notes", tuple(findings), unchecked, tuple(remarks), seed=seed)
+
+    def _equations(self, symbols: Symbols) -> list[tuple[Formula, Equation]]:
+        found: list[tuple[Formula, Equation]] = []
+        for formula in self.document.formulas:
+            if not (marks := MARK.findall(formula.tex)):
+                continue
+            try:
+                own, reason = equations(formula, symbols.words, symbols.indices), "it is not an equation"
+            except NotJudged as error:
+                own, reason = [], str(error)
+            for each in own:
+                each.lines = [line or line_of(marks[0]) for line in each.lines]
+            if own and not own[0].sides[0] and formula.display and found and found[-1][0].display:
+                own[0].sides[0] = found[-1][1].sides[0]  # It goes on from the display before.
+            found += [(formula, each) for each in own]
+            if not own and (
+                reason != "it is not an equation"
+                or (formula.display and "=" not in formula.tex and not document.MACRO.search(formula.tex))
+            ):
+                self.verdicts[formula].append(
+                    Finding(shown(formula.tex)[:200], "not judged", line_of(marks[0]), reason)
+                )
+        if len(found) > MOST_EQUATIONS:
+            raise InputError(f"notes are limited to {MOST_EQUATIONS} equations")
+        return found
+
+    def _reader(self, layout: Layout) -> Reader:
+        return Reader(self.judge, Symbols(self.judge.names, self._names), layout)
+
+    def _layout(self, found: Sequence[Equation]) -> tuple[Layout, list[list[Link]]]:
+        """The layout in which most equations hold. One gradient that holds only when transposed is a slip."""
+        plain = self._reader(Layout())
+        best = Layout(), [plain.links(each) for each in found]
+        failed = [each for each, links in zip(found, best[1], strict=True) if _outcome(links) == "wrong"]
+        for layout in _LAYOUTS:
+            trial = copy.copy(plain)
+            trial.layout = layout
+            mended = [
+                links for each in failed[:_MOST_TRIED] if _outcome(links := trial.links(each)) == "right"
+            ]
+            gained = {each.ruling.claim.left for links in mended for each in links if each.ruling}
+            if len(gained) > 1 or any(not each.startswith(("d", "chain")) for each in gained):
+                other = layout, list(map(self._reader(layout).links, found))
+                best = max(best, other, key=lambda each: [*map(_outcome, each[1])].count("right"))
+        return best
+
+    def _in_context(self, formula: Formula, links: Sequence[Link]) -> Sequence[Link]:
+        """A report works out general rules in letters that the model may use for something else."""
+        if formula.heading != "Local derivatives" or "Symbols and shapes" not in self.document.headings:
+            return links
+        reason = "it states a general rule, in letters that are not the model's"
+        return [Link(each.line, reason) if each.status == "wrong" else each for each in links]

@@ -1,0 +1,56 @@
+"""The checker, with the questions that reading notes has to put to it."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from showgrad.derive.errors import InputError
+from showgrad.derive.nodes import Var
+from showgrad.derive.sizes import Expr, Shape
+from showgrad.numeric.checking import claims
+from showgrad.numeric.checking.lines import Claim
+from showgrad.numeric.checking.names import Names, NotJudged
+from showgrad.numeric.checking.reading import Misshapen, Scope, parse
+from showgrad.numeric.checking.samples import Samples
+from showgrad.numeric.checking.terms import Read, Term, index_symbol
+from showgrad.numeric.checking.truth import Truth
+
+
+class Judge(claims.Judge):
+    @cached_property
+    def _special_cases(self) -> dict[object, "Judge"]:
+        return {}
+
+    def holds_if(self, claim: Claim, pinned: Mapping[Var, Expr], sizes: Mapping[str, int]) -> bool:
+        """Whether a claim holds in a special case: with some values or sizes fixed."""
+        if (key := (*pinned.items(), *sizes.items())) not in self._special_cases:
+            truth = Truth(self.truth.model, unit=True, pinned=pinned)
+            try:
+                samples = Samples(truth, {**self.samples.fixed, **sizes}, self.samples.seed)
+                self._special_cases[key] = Judge(samples, Names(truth), self.claims)
+            except InputError:
+                return False
+        return self._special_cases[key].holds(claim)
+
+    def term(self, text: str, indices: Iterable[str]) -> Term:
+        ranges: dict[str, list[Any]] = {index_symbol(name).name: [] for name in ("t", *indices)}
+        try:
+            return Scope(self.names, self.definitions, ranges).term(parse(text))
+        except Misshapen as error:
+            raise NotJudged(str(error)) from None
+
+    def is_value(self, text: str, indices: Iterable[str]) -> bool:
+        """Whether a text is one of the model's values or gradients, whole or at a step."""
+        with contextlib.suppress(NotJudged):
+            return isinstance(self.term(text, indices).leaf, Read)
+        return False
+
+    def equal_to(self, text: str, shape: Shape, stepped: bool) -> str | None:
+        """The name of the model's value or gradient that a text equals, if there is one."""
+        for var in self.names.variables():
+            name = self.names.spelled(var)
+            fits = var.shape == shape and (var.steps is not None) == stepped
+            if fits and self.holds(Claim(name + "[t]" * stepped, text)):
+                return name
+        return None
