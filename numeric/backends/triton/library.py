@@ -1,4 +1,4 @@
-"""What a generated module calls: the launcher, and the functions that Triton lacks or that would lose a NaN."""
+"""What a generated module calls: the launcher, and functions that Triton lacks or that would lose a NaN."""
 
 import math
 from collections.abc import Callable, Sequence
