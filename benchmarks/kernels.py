@@ -66,6 +66,10 @@ def speedup(times):
     return best / times.get("showgrad", math.nan)
 
 
+def milliseconds(seconds):
+    return np.format_float_positional(1e3 * seconds, 3, unique=False, fractional=False).rstrip(".")
+
+
 def table(rows, times, contenders, rate):
     lines = [
         ["Work", *contenders, "Speed-up", "Target", "Over floor"],
@@ -73,7 +77,7 @@ def table(rows, times, contenders, rate):
     ]
     for row in rows:
         own, least = times[row.name], floor(row, rate)
-        cells = [f"{1e3 * own[name]:#.3g}".rstrip(".") if name in own else "" for name in contenders]
+        cells = [milliseconds(own[name]) if name in own else "" for name in contenders]
         ratio = f"**{speedup(own):.2f}×**" if speedup(own) >= row.target else f"{speedup(own):.2f}× (miss)"
         over = f"{own['showgrad'] / least:.2f}×" if least and "showgrad" in own else ""
         lines.append([row.name, *cells, ratio, f"{row.target:g}×", over])
