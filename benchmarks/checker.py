@@ -1,13 +1,14 @@
 """How many planted mistakes `sg.check` locates and names, with gradcheck's score on the same code.
 
     python benchmarks/checker.py          the scores
-    python benchmarks/checker.py time     the time to check an LSTM's backward pass
+    python benchmarks/checker.py time     the time to check an LSTM's backward pass, and long notes
 
 Which gradients a mistake spoils is settled by PyTorch's autograd.
 """
 
 import runpy
 import sys
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -125,5 +126,15 @@ def timing():
         print(f"lstm, {title}: {time.perf_counter() - start:.2f} s")
 
 
+def reading():
+    """Notes as dense as they come: a full report, in which nearly every paragraph has an equation."""
+    model = sg.catalog["lstm_layer_norm"]
+    with tempfile.TemporaryDirectory() as folder:
+        path = sg.report(model, Path(folder, "notes.tex"), verdict=False, detail="full")
+        start = time.perf_counter()
+        result = sg.check(model, notes=path)
+    print(f"{result.summary()}: {time.perf_counter() - start:.2f} s")
+
+
 if __name__ == "__main__":
-    timing() if sys.argv[1:] == ["time"] else scores(sys.argv[1:])
+    (timing(), reading()) if sys.argv[1:] == ["time"] else scores(sys.argv[1:])

@@ -134,6 +134,9 @@ def _renamings(part: ast.expr, like: Callable[[str, bool], list[str]]) -> Iterat
             ast.Subscript(ast.Name(other), part.slice) if isinstance(part, ast.Subscript) else ast.Name(other)
         )
         yield new, "other value", f"{ast.unparse(part)} is used where {ast.unparse(new)} belongs"
+    for function in ("tanh", "sigmoid") if isinstance(name, ast.Name) else ():
+        call = ast.Call(ast.Name(function), [part], [])
+        yield call, "other value", f"{ast.unparse(part)} is used where {ast.unparse(call)} belongs"
 
 
 def repairs(

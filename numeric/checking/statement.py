@@ -87,7 +87,9 @@ class Statement:
             elif early:
                 return False
             probe = self._run(sample.true)
-            return not target or (self.left.value(probe, indices) is not None and not probe.outside)
+            return not (indices or target) or (
+                self.left.value(probe, indices) is not None and not probe.outside
+            )
 
         every = (dict(zip(self.ranges, each, strict=True)) for each in _spread(spans))
         return list(itertools.islice(filter(made, every), _MOST_INSTANCES))
@@ -145,7 +147,7 @@ class Statement:
 
     def is_costly(self, sample: Sample) -> bool:
         """Whether it takes many small evaluations, as sums over entries and the chain rule's terms do."""
-        entries = isinstance(self.left.leaf, Entry) and len(self.instances(sample)) < _MOST_INSTANCES // 2
+        entries = isinstance(self.left.leaf, Entry) and len(self.instances(sample)) < _MOST_INSTANCES
         return (entries and len(self.ranges) > 1) or "chain(" in str(self.claim)
 
     def is_circular(self, sample: Sample) -> bool:

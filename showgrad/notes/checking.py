@@ -22,6 +22,8 @@ from showgrad.numeric.checking.truth import Truth
 
 MOST_EQUATIONS = 5_000
 _MOST_TRIED = 12
+_DERIVATION = {"Forward pass", "Backward pass", "Closed forms", "Summary"}
+_REPORT = {"Symbols and shapes", "Forward pass", "Backward pass", "Verification"}
 _LAYOUTS = {
     Layout(
         everything=True
@@ -161,8 +163,11 @@ class Notes:
         return best
 
     def _in_context(self, formula: Formula, links: Sequence[Link]) -> Sequence[Link]:
-        """A report works out general rules in letters that the model may use for something else."""
-        if formula.heading != "Local derivatives" or "Symbols and shapes" not in self.document.headings:
+        """Beside its derivation, a report has rules in letters of their own, and variants of the model."""
+        if not set(self.document.headings) >= _REPORT:
             return links
-        reason = "it states a general rule, in letters that are not the model's"
+        local = any(each.ruling and each.ruling.claim.left.startswith("chain(arbitrary") for each in links)
+        if formula.heading in _DERIVATION and (formula.display or local):
+            return links
+        reason = "it is an aside of the report, about a general rule or a variant of the model"
         return [Link(each.line, reason) if each.status == "wrong" else each for each in links]

@@ -8,7 +8,7 @@ from showgrad.notes.document import MARK, Formula
 from showgrad.notes.tokens import Token, Tokens, flat, plain, split, tokens_of
 
 _JOINS = ("SIGN", "TIMES", "RELATION")
-_CONDITIONAL = re.compile(r"\s*(if|when|for|assuming|provided|at)\b", re.I)
+_CONDITIONAL = re.compile(r"\s*(if|when|for(?!\s+(all|each|every|any)\b)|assuming|provided|at)\b", re.I)
 _WRAPPERS = re.compile(r"(\{|\\(math[a-z]+|boldsymbol|bm|vec|left)\s*)+$")
 _LAYOUT = re.compile(r"\\(begin|end)\{(?!d?cases|array)\w+\*?\}|\\(tag|label)\*?\{[^{}]*\}|\\nonumber")
 

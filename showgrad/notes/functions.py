@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from showgrad.derive.nodes import Pointwise
+from showgrad.derive.sizes import LEADING
 from showgrad.notes import syntax
 from showgrad.notes.pieces import Piece, entrywise, solid
 from showgrad.notes.symbols import ENTRYWISE, LOSSES, OTHERS, Scripts, key_of
 from showgrad.notes.syntax import Factor, Relation, Sum, Term
-from showgrad.notes.tokens import Token, Tokens, flat
+from showgrad.notes.tokens import Token, Tokens, flat, split
 from showgrad.numeric.checking.names import NotJudged
 from showgrad.numeric.checking.truth import Truth
 
@@ -151,11 +152,11 @@ def _call(reader: "Translator", name: str, scripts: Scripts, arguments: list[Pie
         return Piece(f"chain(ones_like({y}), {y}, {x.name})" if primes else y, x.shape, each=True)
     if name == "log" and below in ("2", "10"):
         name, below = f"log{below}", ""
+    if name == "var":
+        raise NotJudged("a variance must say which index it is over")
     if name == "reshape":
-        extents = syntax.parse(scripts.below[0] if below else ()).factors
-        sizes = ", ".join(
-            reader.position(Sum((("+", (replace(each, join=None),)),))).text for each in extents
-        )
+        extents = split(scripts.below[0] if below else (), "TIMES")
+        sizes = ", ".join(reader.position(syntax.parse(each)).text for each in extents)
         return reader.measured(f"reshape({solid(first).text}, ({sizes},))")
     if name in ("softmax", "cumsum") and re.fullmatch(r"\d?", below):
         return replace(
@@ -187,7 +188,7 @@ def _diagonal(piece: Piece) -> Piece:
     def linear(gradient: Piece) -> Piece:
         return entrywise("({} * {})", gradient, piece)
 
-    if len(piece.shape) == 1 and not piece.each and str(piece.shape[0]) != "N_leading":
+    if len(piece.shape) == 1 and not piece.each and piece.shape[0] != LEADING:
         return Piece(f"diag({piece.text})", piece.shape * 2, linear=linear)
     square = piece.square and len(piece.shape) == 2
     return Piece(f"diag({piece.text})" if square else "", piece.shape[:1] if square else (), linear=linear)

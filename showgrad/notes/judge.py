@@ -33,12 +33,18 @@ class Judge(claims.Judge):
                 return False
         return self._special_cases[key].holds(claim)
 
+    @cached_property
+    def _terms(self) -> dict[tuple[str, ...], Term]:
+        return {}
+
     def term(self, text: str, indices: Iterable[str]) -> Term:
-        ranges: dict[str, list[Any]] = {index_symbol(name).name: [] for name in ("t", *indices)}
-        try:
-            return Scope(self.names, self.definitions, ranges).term(parse(text))
-        except Misshapen as error:
-            raise NotJudged(str(error)) from None
+        if (key := (text, *sorted({"t", *indices}))) not in self._terms:
+            ranges: dict[str, list[Any]] = {index_symbol(name).name: [] for name in key[1:]}
+            try:
+                self._terms[key] = Scope(self.names, self.definitions, ranges).term(parse(text))
+            except Misshapen as error:
+                raise NotJudged(str(error)) from None
+        return self._terms[key]
 
     def is_value(self, text: str, indices: Iterable[str]) -> bool:
         """Whether a text is one of the model's values or gradients, whole or at a step."""

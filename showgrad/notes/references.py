@@ -277,6 +277,8 @@ class References:
         marked = bool(item) and item[0].text == "⊙"
         with self.setting(differentiating=False):
             exponent = solid(self.sum(syntax.parse(item[marked:])))
+        if not (exponent.scalar or marked) and item[0].kind == "name":
+            raise NotJudged(f"the superscript {label(item)} is neither part of a name nor a number")
         if (
             base.square
             and not marked

@@ -121,11 +121,7 @@ class Symbols:
         }
         self.activations = sorted(calls & {"sigmoid", "tanh", "relu", "gelu", "silu", "softplus"})
         self.indices = {
-            *(
-                each
-                for each in ("tau", *"abcdefghijklmnopqrstuvwxyz")
-                if (each, (), "", "") not in self.values
-            ),
+            *(each for each in ("tau", *"lmns") if (each, (), "", "") not in self.values),
             *"ijkt",
             *(
                 key[0]
@@ -196,7 +192,12 @@ class Symbols:
         return bool((meaning := self.names.lookup(name)) and meaning.stepped)
 
     def _loosely(self, key: Key) -> str | None:
-        found = {name for each, name in self.values.items() if _loose(each) == _loose(key)}
+        loose = _loose(key)
+        found = {
+            name
+            for each, name in self.values.items()
+            if each[0].lower() == loose[0] and _loose(each) == loose
+        }
         if len(found) > 1:
             raise NotJudged(f"{key[0]} could be {' or '.join(sorted(found))}; say which with --name")
         return next(iter(found), None)

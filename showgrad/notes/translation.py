@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from showgrad.derive.sizes import ONE, Shape
+from showgrad.derive.sizes import LEADING, ONE, Shape
 from showgrad.notes import derivatives, functions, syntax
 from showgrad.notes.judge import Judge
 from showgrad.notes.pieces import Piece, Products, entrywise, matrix_product, solid, transposed
@@ -332,12 +332,12 @@ class Translator(References):
         axes = [n for n, key in enumerate(keys) if key != ":"]
         if len(axes) == len(keys):
             return Piece(f"{how}({piece.text})")
-        keep = axes != list(range(len(axes)))
+        keep = axes != list(range(len(axes))) and not self.reading.choose("kept axes", "convention", "", "")
         shape: Shape = tuple(
             ONE if n in axes else size for n, size in enumerate(piece.shape) if keep or n not in axes
         )
-        counted = tuple(n - len(keys) if keep else n for n in axes)
-        if not keep and str(piece.shape[0]) == "N_leading":
+        counted = tuple(n - len(keys) if 0 not in axes else n for n in axes)
+        if 0 in axes and piece.shape[0] == LEADING:
             return (
                 Piece(f"{how}_{(name := self.fresh('i'))}({piece.text}[{name}, :])", shape)
                 if how == "sum" and len(axes) == 1

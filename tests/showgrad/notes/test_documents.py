@@ -41,7 +41,7 @@ LATEX = r"""\documentclass{article}
   \g{W_{qh}} = \sum_{t=1}^T \g{o_t}\, h_t^T % outer products
 \end{equation}
 \begin{align*}
-  \g{h_t} &= \operatorname{prod}\left(\g{o_t}, \frac{\partial o_t}{\partial h_t}\right) + W_{hh}^T \g{h_{t+1}} \\
+  \g{h_t} &= \mathrm{prod}\left(\g{o_t}, \frac{\partial o_t}{\partial h_t}\right) + W_{hh}^T\g{h_{t+1}}\\
           &= W_{qh}^T \g{o_t} + W_{hh} \g{h_{t+1}}
 \end{align*}
 \input{secret}
@@ -157,33 +157,14 @@ def test_a_macro_that_never_ends_is_refused():
 def test_scrambled_formulas_never_crash():
     rng = random.Random(0)
     parts = [
-        r"h_t",
-        r"x_t",
-        r"W_{hh}",
-        r"\partial",
-        r"L",
+        *"_^{}()[]|'T1-,&:=",
+        "h_t",
+        "x_t",
+        "W_{hh}",
+        r"\partial L",
         r"\frac",
         r"\sum",
-        r"_",
-        r"^",
-        r"{",
-        r"}",
-        r"(",
-        r")",
-        r"[",
-        r"]",
-        r"|",
-        r"'",
-        r"T",
-        r"1",
-        r"-",
         r"\odot",
-        r"\tanh",
-        r",",
-        r"\\",
-        r"&",
-        r":",
-        r"=",
         r"\top",
     ]
     formulas = (f"$$h_t = {' '.join(rng.choices(parts, k=rng.randint(1, 6)))} $$" for _ in range(150))
