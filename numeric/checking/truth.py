@@ -6,12 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from showgrad.derive import build, readable, sizes, stable, sweep
+from showgrad.derive import build, lowering, readable, sizes, stable, sweep
 from showgrad.derive.model import Model
 from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.preactivations import with_preactivations
 from showgrad.derive.program import Equation, Program
-from showgrad.derive.scalars import keeping_nan
 from showgrad.derive.sizes import ONE, Expr, Shape
 from showgrad.derive.steps import Step
 from showgrad.derive.sweep import gradient_of
@@ -24,12 +23,10 @@ from showgrad.numeric.verification.sizing import loop_lengths
 
 
 def _plain(node: Node) -> Node:
-    """Without the marks that keep a NaN in a kernel's gradient. No sample holds one."""
-    if not (isinstance(node, Pointwise) and node.expr.has(keeping_nan)):
+    """In primitive functions, without the marks that the form to evaluate leaves for the lowering."""
+    if not isinstance(node, Pointwise):
         return node
-    return build.pointwise(
-        node.expr.replace(keeping_nan, lambda _, x: x), node.operands, node.shape, node.steps
-    )
+    return build.pointwise(lowering.primitive(node.expr), node.operands, node.shape, node.steps)
 
 
 class Truth:
@@ -69,7 +66,8 @@ class Truth:
     @cached_property
     def exact(self) -> Program:
         """Both passes in the form to evaluate."""
-        return self._with_backward(stable.backward(self._swept, self._wrt)).rewritten(build.rewriter(_plain))
+        backward, plain = stable.backward(self._swept, self._wrt), build.rewriter(_plain)
+        return self._with_backward(replace(each, value=plain(each.value)) for each in backward)
 
     @cached_property
     def steps(self) -> dict[Var, Step]:

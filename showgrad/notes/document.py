@@ -19,6 +19,10 @@ MOST_LINES = 130_000
 _FIRST_MARK = 0xF0000
 MARK = re.compile("[\U000f0000-\U0010ffff]")
 _SECONDS = 20
+_MOST_EXPANSIONS = 2_000
+_DEFINITION = re.compile(
+    r"\\(?:(?:re)?newcommand\*?|def)\{?(\\[A-Za-z]+)((?:(?!\\(?:(?:re)?newcommand|def)\b).){0,2000})"
+)
 _MARKDOWN = (
     "markdown+tex_math_single_backslash+tex_math_double_backslash+lists_without_preceding_blankline"
     "-yaml_metadata_block-simple_tables-multiline_tables-grid_tables-citations-blank_before_header-smart"
@@ -136,10 +140,23 @@ def _parsed(source: str, latex: bool) -> Any:
         raise InputError("cannot read the notes: they are nested too deeply") from None
 
 
+def _check_growth(text: str) -> None:
+    """Refuse at once the two things that are known to keep pandoc busy without end."""
+    uses = {name: re.findall(r"\\[A-Za-z]+", body) for name, body in _DEFINITION.findall(text)}
+    sizes = dict.fromkeys(uses, 1)
+    for _ in range(20):
+        sizes = {name: 1 + sum(sizes.get(x, 0) for x in used if x != name) for name, used in uses.items()}
+        if max(sizes.values(), default=0) > _MOST_EXPANSIONS:
+            raise InputError(f"cannot read the notes: a macro is limited to {_MOST_EXPANSIONS} expansions")
+    if re.search(r"(\[\s?){20}", text):
+        raise InputError("cannot read the notes: square brackets are nested too deeply")
+
+
 def read(text: str, latex: bool) -> Document:
     lines = re.split(r"\r\n|\r|\n", MARK.sub("", text.replace("\ufeff", "")))
     if len(text) > LONGEST or len(lines) > MOST_LINES:
         raise InputError(f"notes are limited to {LONGEST} characters and {MOST_LINES} lines")
+    _check_growth(text)
     source = "\n".join(
         _marked(n, (_unboxed if latex else _as_typed)(line)) for n, line in enumerate(lines, 1)
     )

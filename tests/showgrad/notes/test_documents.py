@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -152,6 +153,12 @@ def test_formulas_beyond_the_limits_are_not_judged(tex):
 def test_a_macro_that_never_ends_is_refused():
     with pytest.raises(sg.Error, match="cannot read the notes"):
         sg.check(C["tanh"], notes="\\begin{document}\\newcommand{\\a}{\\a\\a} $y = \\a$ \\end{document}")
+
+
+def test_macros_that_multiply_are_refused():
+    macros = "".join(rf"\newcommand{{\m{a}}}{{" + rf"\m{b} " * 10 + "}\n" for a, b in pairwise("abcdefghij"))
+    with pytest.raises(sg.Error, match="expansions"):
+        sg.check(C["tanh"], notes=macros + r"$y = \ma$")
 
 
 def test_scrambled_formulas_never_crash():
