@@ -7,7 +7,7 @@ demo: setup
 	$(BIN)/showgrad report lstm -o out
 
 test: setup
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check

@@ -141,7 +141,7 @@ def _cell(errors: tuple[float, float]) -> str:
     )
 
 
-def main(count: int = 1500) -> None:
+def main(count: int = 400) -> None:
     contenders = {
         **{each: by_kernel(each) for each in BACKENDS},
         "PyTorch": by_torch,

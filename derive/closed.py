@@ -1,7 +1,7 @@
 """An expression in its shortest matrix form: (A + Aᵀ)x, X⁻ᵀ, 2Xᵀ(Xw − y) + λw."""
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import sympy
 
@@ -29,7 +29,6 @@ from showgrad.derive.steps import ClosedForm
 from showgrad.derive.words import Factor, Sum, Word
 
 MOST_TERMS = 8
-LONGEST = 400
 
 
 def _size(shape: Shape) -> tuple[Size, Size]:
@@ -267,18 +266,20 @@ def operation_count(value: Node) -> int:
     return counts[value]
 
 
-def opened(program: Program, value: Node) -> Node | None:
-    """`value` in terms of the program's inputs alone; None if that needs a loop, or is too long to read."""
-    needed, done = program.needed_by(variables(value)), dict[Node, Node]()
-    if any(each.steps is not None for each in needed):
-        return None
+def opener(program: Program, longest: int) -> Callable[[Node], Node | None]:
+    """A function that writes a value in the inputs alone; None if that needs a loop, or is too long."""
+    done: dict[Var, Node] = {each: each for each in program.inputs}
+
+    def opened(value: Node) -> Node | None:
+        read = variables(value)
+        if any(each not in done for each in read) or any(each.steps is not None for each in walk(value)):
+            return None
+        return build.replacer({each: done[each] for each in read})(value)
+
     for target, definition in program.definitions.items():
-        if target in needed:
-            done[target] = build.replacer(done)(definition)
-            if operation_count(done[target]) > LONGEST:
-                return None
-    result = build.replacer(done)(value)
-    return None if any(each.steps is not None for each in walk(result)) else result
+        if (value := opened(definition)) is not None and operation_count(value) <= longest:
+            done[target] = value
+    return opened
 
 
 def closed_form(value: Node, program: Program, specs: Mapping[str, Spec]) -> ClosedForm:

@@ -12,6 +12,7 @@ from showgrad.derive.sizes import Expr
 from showgrad.derive.steps import ClosedForm
 
 LONGEST_GRADIENT = 40
+LONGEST_FACTOR = 400
 
 
 class _Plain(Printed):
@@ -31,7 +32,8 @@ def closed_gradients(
     printed: Program, gradients: Mapping[str, Var], specs: Mapping[str, Spec]
 ) -> dict[str, ClosedForm]:
     """Each gradient that can be written in the inputs alone, and is then short enough to read."""
-    opened = {name: closed.opened(printed, var) for name, var in gradients.items()}
+    written_out = closed.opener(printed, 4 * LONGEST_GRADIENT)
+    opened = {name: written_out(var) for name, var in gradients.items()}
     forms = {
         name: closed.closed_form(value, printed, specs) for name, value in opened.items() if value is not None
     }
@@ -43,7 +45,7 @@ def closed_gradients(
 def _closed(what: str, linear: Program, source_first: bool, specs: Mapping[str, Spec]) -> ClosedForm:
     try:
         tensor = networks.tensor_of(linear, linear.outputs[0], linear.inputs[-1], source_first)
-        if (value := closed.opened(linear, tensor)) is None:
+        if (value := closed.opener(linear, LONGEST_FACTOR)(tensor)) is None:
             raise networks.NoStructure("it needs a loop, or is too long to read")
     except networks.NoStructure as reason:
         raise InputError(

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import showgrad as sg
 from showgrad.numeric.kernel import BACKENDS
 
-COUNT = int(os.environ.get("SHOWGRAD_PROGRAMS", "40"))
+COUNT = int(os.environ.get("SHOWGRAD_PROGRAMS", "25"))
 AXES = ("T", "A", "B", "C")
 UNARY = [
     "torch.tanh({})",

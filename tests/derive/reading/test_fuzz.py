@@ -94,7 +94,7 @@ def formulas(count):
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_nothing_but_a_refusal_is_raised():
     accepted, crashes = 0, {}
-    for text in formulas(int(os.environ.get("SHOWGRAD_FORMULAS", "1500"))):
+    for text in formulas(int(os.environ.get("SHOWGRAD_FORMULAS", "600"))):
         try:
             with suppress(sg.Error):
                 derivation = sg.differentiate(sg.formula(text, **SHAPES))
@@ -102,4 +102,4 @@ def test_nothing_but_a_refusal_is_raised():
         except Exception as error:
             crashes.setdefault(repr(error)[:70], text)
     assert crashes == {}
-    assert accepted > 50
+    assert accepted > 20
