@@ -115,7 +115,10 @@ class Listing:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading and what follows it. A `chapter` numbers its equations afresh; an outermost one starts a page."""
+    """A heading and what follows it.
+
+    A `chapter` numbers its equations afresh; an outermost one starts a page.
+    """
 
     title: str
     blocks: Sequence["Block"]

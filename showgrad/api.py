@@ -185,13 +185,11 @@ def check(
 ) -> "Result":
     """Judge a gradient that you derived: `claims` line by line, the code `backward`, or LaTeX `notes`.
 
-    `claims` is text or a path. `backward(dy, **inputs)` returns {input name: gradient} on NumPy arrays, or is a
-    `torch.autograd.Function`; its `dtype` is found out unless you give it. `notes` is text or a path too;
+    `claims` is text or a path. `backward(dy, **inputs)` returns {input name: gradient} on NumPy arrays, or is
+    a `torch.autograd.Function`; its `dtype` is found out unless you give it. `notes` is text or a path too;
     `names` maps their symbols to the model's, and `html` is where to write a marked-up copy.
 
-    >>> square = formula("sum(w**2)", w="d")
-    >>> check(square, claims="dw = 2 * w").ok
-    True
+    >>> square = formula("sum(w**2)", w="d") >>> check(square, claims="dw = 2 * w").ok True
     """
     from showgrad.numeric.checking.claims import check_claims
     from showgrad.numeric.checking.code import check_code
