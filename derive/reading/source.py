@@ -85,7 +85,7 @@ def syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda, 
 
 def surroundings(function: Callable[..., Any]) -> dict[str, Any]:
     """Every name that the function can see from outside."""
-    names = {**function.__builtins__, **function.__globals__}  # type: ignore[attr-defined]
+    names = {**function.__builtins__, **function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         names.pop(name, None)
         with suppress(ValueError):  # The enclosing function has not assigned it yet.
