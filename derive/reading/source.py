@@ -83,7 +83,7 @@ def syntax(function: Callable[..., Any]) -> tuple[ast.FunctionDef | ast.Lambda, 
     return found[-1], Text(PurePath(code.co_filename).name, lines)
 
 
-def surroundings(function: Callable[..., Any]) -> dict[str, Any]:
+def surroundings(function: Any) -> dict[str, Any]:
     """Every name that the function can see from outside."""
     names = {**function.__builtins__, **function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
