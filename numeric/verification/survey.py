@@ -74,7 +74,7 @@ class Survey:
         steps, order = 9, self.rng.permutation(len(self.names)).tolist()
         chosen = dict.fromkeys(self.names, 1)
         for exponent in range(4, 76):
-            primes = [int(sympy.nextprime(2 ** (exponent / 4), place + 1)) for place in order]
+            primes = [int(sympy.nextprime(int(2 ** (exponent / 4)), place + 1)) for place in order]
             wanted = {
                 name: steps if name in self.time else size
                 for name, size in zip(self.names, primes, strict=True)
