@@ -55,7 +55,8 @@ FILES = {
     + "\n\ndef loss(X, w):\n    return sg.sum(X @ w)\n",
     "mine.py": "def backward(dy, **inputs):\n    return {}\n",
     "derivation.txt": "db_h = sum_t(sum(da_h[t], 0))\n",
-    "notes.md": r"$$h_t = \tanh(x_t W_{xh} + h_{t-1} W_{hh} + b_h)$$",
+    "notes.md": r"$$z_t = \sigma(x_t W_{xz} + h_{t-1} W_{hz} + b_z)$$",
+    "notes.tex": r"\[h_t = \varphi(x_t W_{xh} + h_{t-1} U + b_h)\]",
 }
 COMMANDS = [
     line
