@@ -126,8 +126,12 @@ def fuse(
     spaces: Mapping[Value, Space],
     readers: Mapping[Value, Sequence[Value]],
     placed: Container[Value],
+    stepwise: bool = False,
 ) -> list[Group | Value]:
-    """The values as groups, products and boundaries, in order. Those `placed` are stored in any case."""
+    """The values as groups, products and boundaries, in order. Those `placed` are stored in any case.
+
+    Run `stepwise`, a `Shift` reads what the step before wrote. Otherwise its readers wait for its operand.
+    """
 
     def passes(operand: Value, user: Value, place: int) -> bool:
         """Whether an operand can reach its user in a register."""
@@ -141,6 +145,9 @@ def fuse(
         gaps = [
             (a.base, int(not passes(a, value, place))) for place, a in enumerate(operands) if a.base in levels
         ]
+        if not stepwise:
+            shifted = (a.base.operands[0].base for a in operands if a.base.is_a(Shift))
+            gaps += [(base, 1) for base in shifted if base in levels]
         levels[value] = max((levels[base] + gap for base, gap in gaps), default=0)
         for base, gap in gaps:
             users[base].append((value, gap))

@@ -172,9 +172,13 @@ class Scheduler:
                     return False
         return True
 
-    def _fused(self, values: Iterable[Unit]) -> list[Task]:
+    def _fused(self, values: Iterable[Unit], stepwise: bool = False) -> list[Task]:
         return fuse(
-            [each for each in values if isinstance(each, Value)], self.spaces, self.readers, self.placed
+            [each for each in values if isinstance(each, Value)],
+            self.spaces,
+            self.readers,
+            self.placed,
+            stepwise,
         )
 
     def _items(self, units: list[Unit]) -> list[Task | Sweep]:
@@ -250,5 +254,8 @@ class Scheduler:
             [each for each in values if each not in hoisted],
             [each for each in after if each in hoisted],
         )
-        fused = [self._fused(each for each in section if not each.is_a(Shift)) for section in sections]
+        fused = [
+            self._fused((each for each in section if not each.is_a(Shift)), stepwise=section is sections[1])
+            for section in sections
+        ]
         return Sweep(loop.steps, loop.lag, [each for each in values if each.is_a(Shift)], *fused)

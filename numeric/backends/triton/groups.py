@@ -35,7 +35,7 @@ def _kernels(plan: Plan, values: list[Value], in_loop: bool) -> list[Fused]:
     suited = {each for each in computed if _suits(each, in_loop)}
     spaces = {each: space_of(each) if each in suited else Space(each.shape, [], ()) for each in computed}
     found = []
-    for task in fuse(computed, spaces, plan.readers, ()):
+    for task in fuse(computed, spaces, plan.readers, (), stepwise=in_loop):
         members = [each for each in task.members if each in suited] if isinstance(task, Group) else []
         if not all(each.is_a(Pointwise) and each.node.expr in each.terms for each in members):
             stores = [

@@ -54,6 +54,16 @@ def stale_and_unused_states(x, h, s, W):
     return torch.stack(hs)
 
 
+@case(x="T B T", h="B T", s="T B")
+def delayed_state_outside_the_cycle(x, h, s):
+    delayed, loss = torch.cat([s, s**2], 1).narrow(1, 1, s.shape[1]), 0.0
+    for x_t in reversed(torch.log(1 + torch.exp(x))):
+        loss = loss + torch.relu(delayed + 0.0123).sum()
+        h = torch.tanh(torch.sin(torch.where(x_t > 0.0213, h, x_t * 0.5)) + 0.5 * h)
+        delayed = torch.tanh(s + h.mean())
+    return loss
+
+
 @case(x="T B H", h="B H", W="H H")
 def coupled_rows(x, h, W):
     for x_t in x:
