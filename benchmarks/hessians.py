@@ -16,7 +16,7 @@ PROBLEMS = {
     "quadratic form": "w @ X @ w",
     "logistic regression": "sum(logaddexp(0 * y, -y * (X @ w)))",
 }
-CONTENDERS = ("compiled", "numpy", "torch.func", "jax")
+CONTENDERS = ("compiled", "torch.func", "jax")
 
 
 def prepared(contender: str, text: str, inputs: dict[str, Any]) -> Callable[[], Any]:

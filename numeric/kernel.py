@@ -95,8 +95,9 @@ class Kernel(SecondOrder):
         outputs, gradients = self._backend.value_and_vjp(case, arrays, one)
         return self._value(library, case, outputs), self._gradients(library, case, gradients)
 
-    def _like(self, derivation: Derivation) -> "Kernel":
-        return Kernel(derivation, self.backend)
+    def _like(self, derivation: Derivation, dense: bool) -> "Kernel":
+        """A `dense` result is a few large products, on which BLAS beats the compiled back end's routine."""
+        return Kernel(derivation, "numpy" if dense and self.backend == "compiled" else self.backend)
 
     def in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
         """A call's arguments in the order of the model's inputs."""

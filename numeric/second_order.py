@@ -20,7 +20,7 @@ class SecondOrder:
     derivation: Derivation
     _derived: dict[tuple[Any, ...], Callable[..., Any] | None]
 
-    def _like(self, derivation: Derivation) -> Callable[..., Any]:
+    def _like(self, derivation: Derivation, dense: bool) -> Callable[..., Any]:
         raise NotImplementedError
 
     def in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
@@ -30,7 +30,9 @@ class SecondOrder:
         if (what, *key) not in self._derived:
             program = make(self.derivation.forward)
             self._derived[what, *key] = (
-                None if program is None else self._like(Derived(self.derivation.model, what, program))
+                None
+                if program is None
+                else self._like(Derived(self.derivation.model, what, program), what == "hessian")
             )
         return self._derived[what, *key]
 
