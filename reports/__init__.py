@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.nodes import Node, Var
-from showgrad.reports import formats, layout, report
-from showgrad.reports.context import Context
+from showgrad.reports import formats, report
+from showgrad.reports.formats import layout
 from showgrad.reports.maths import Math
-from showgrad.reports.printer import Printer
+from showgrad.reports.notation.printer import Printer
+from showgrad.reports.sections.context import Context
 from showgrad.reports.style import Style
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from showgrad.numeric.verification.arithmetic import Floats
 from showgrad.numeric.verification.point import Point
 from showgrad.numeric.verification.sampling import Sampler
 from showgrad.reports import maths, plots
-from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Figure, Section, paragraph
 from showgrad.reports.plots import Series
+from showgrad.reports.sections.context import Context
 from showgrad.reports.style import ReportError
 
 _STEPS, _WIDTHS, _MOST_ELEMENTS = 31, (16, 8, 4), 2_000_000

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from showgrad.derive.derivation import Derivation
-from showgrad.reports import backward, closed, figures, forward, summary, working
-from showgrad.reports.context import Context
+from showgrad.reports import figures
 from showgrad.reports.document import Block, Document, Items, Section, Strong, Table, paragraph
+from showgrad.reports.sections import backward, closed, forward, summary, working
+from showgrad.reports.sections.context import Context
 from showgrad.reports.style import ReportError, Style
 
 if TYPE_CHECKING:

@@ -23,8 +23,8 @@ class Formula(ClosedForm):
         return cls(form.value, form.assumptions, derivation=derivation, names=names)
 
     def _math(self) -> "Math":
-        from showgrad.reports import closed
-        from showgrad.reports.context import Context
+        from showgrad.reports.sections import closed
+        from showgrad.reports.sections.context import Context
 
         return closed.line(Context(self.derivation), Derivative(self.names, self))
 

@@ -17,7 +17,7 @@ from showgrad.reports.document import (
     Text,
     series,
 )
-from showgrad.reports.layout import plain
+from showgrad.reports.formats.layout import plain
 from showgrad.results.writing import rounded, text
 
 _COMMON = 4

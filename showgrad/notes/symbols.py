@@ -17,7 +17,7 @@ from showgrad.numeric.checking.names import Names, NotJudged, Refused
 from showgrad.numeric.checking.reading import BARE
 from showgrad.numeric.verification.sampling import fan_ins
 from showgrad.reports import symbols as typeset
-from showgrad.reports.notation import Notation
+from showgrad.reports.notation.names import Notation
 
 _AS_SPELLED = (
     "sigmoid tanh relu elu gelu silu softplus exp expm1 log log1p log2 log10 sqrt sin cos tan sinh cosh "

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from showgrad.derive.derivation import Derivation
 from showgrad.models import catalog
 from showgrad.reports import formats, report
-from showgrad.reports.context import Context
 from showgrad.reports.document import Section
+from showgrad.reports.sections.context import Context
 from showgrad.reports.style import Style
 from showgrad.results import closed_forms
 

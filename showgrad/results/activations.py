@@ -14,9 +14,9 @@ from showgrad.derive.scalar_view import in_sympy, scalar_expression
 from showgrad.derive.sizes import Expr
 from showgrad.models import catalog
 from showgrad.reports import maths
-from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Inline, Section
 from showgrad.reports.maths import Math, atom
+from showgrad.reports.sections.context import Context
 from showgrad.results import result
 from showgrad.results.evidence import agree, by_pytorch, require
 from showgrad.results.writing import equal, math, related, rounded, say, table, text

@@ -11,9 +11,9 @@ from showgrad.derive.sizes import Expr
 from showgrad.derive.unrolling import LinearRecurrence, linear_recurrences
 from showgrad.numeric.eager import Array
 from showgrad.reports import maths
-from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Display, Equation, Ref, Section, series
 from showgrad.reports.maths import Level, Math
+from showgrad.reports.sections.context import Context
 from showgrad.results.writing import math, product, say, total
 
 _STEPS = 6

@@ -7,11 +7,12 @@ import sympy
 
 import showgrad as sg
 from showgrad.derive.sizes import Expr
-from showgrad.reports import maths, working
-from showgrad.reports.context import Context
+from showgrad.reports import maths
 from showgrad.reports.document import Block, Display, Section
 from showgrad.reports.expressions import indicator
 from showgrad.reports.maths import Math, atom
+from showgrad.reports.sections import working
+from showgrad.reports.sections.context import Context
 from showgrad.results import result
 from showgrad.results.evidence import agree, by_pytorch, prove, random_inputs, symbol_array, symbolic_value
 from showgrad.results.writing import (

@@ -11,8 +11,8 @@ from showgrad.derive.model import Model
 from showgrad.derive.nodes import Contract, Convolution, Pool, Var, walk
 from showgrad.derive.sizes import Expr
 from showgrad.reports import maths
-from showgrad.reports.context import Context
 from showgrad.reports.document import Code, Display, Section, series
+from showgrad.reports.sections.context import Context
 from showgrad.results import result
 from showgrad.results.evidence import agree, random_inputs, require, solved
 from showgrad.results.writing import (

@@ -10,10 +10,10 @@ import showgrad as sg
 from showgrad.derive.model import Model
 from showgrad.numeric.eager import Array
 from showgrad.reports import maths, plots
-from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Display, Figure, Inline, Section, Strong, series
 from showgrad.reports.maths import Math, atom
 from showgrad.reports.plots import Series
+from showgrad.reports.sections.context import Context
 from showgrad.results import result
 from showgrad.results.evidence import TOLERANCE, agree, numeric_value, prove, random_inputs, require
 from showgrad.results.writing import applied, equal, line, math, product, related, say, shown

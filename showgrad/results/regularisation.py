@@ -10,10 +10,10 @@ from showgrad.derive.scalar_view import scalar_expression
 from showgrad.derive.sizes import Expr
 from showgrad.optimisers import descent, penalised
 from showgrad.reports import maths
-from showgrad.reports.context import Context
 from showgrad.reports.document import Code, Display, Section
 from showgrad.reports.expressions import expression
 from showgrad.reports.maths import Math
+from showgrad.reports.sections.context import Context
 from showgrad.results import result
 from showgrad.results.evidence import agree, by_pytorch, prove, solved, symbolic_gradients
 from showgrad.results.writing import equal, expected, line, math, product, say, shown, variance

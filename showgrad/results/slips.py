@@ -10,8 +10,8 @@ from showgrad.derive.errors import ShapeError
 from showgrad.numeric.eager import Array
 from showgrad.optimisers import descent
 from showgrad.reports import maths
-from showgrad.reports.context import Context
 from showgrad.reports.document import Block, Equation, Inline, Paragraph, Section, Strong
+from showgrad.reports.sections.context import Context
 from showgrad.results import descent as optimising
 from showgrad.results import networks, recurrent
 from showgrad.results import regularisation as penalties

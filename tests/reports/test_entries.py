@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from showgrad.derive import build, indexing, sliding
 from showgrad.derive.nodes import Convolution, Sliding, Var
 from showgrad.derive.program import Program
-from showgrad.reports.notation import Notation
-from showgrad.reports.printer import Printer
+from showgrad.reports.notation.names import Notation
+from showgrad.reports.notation.printer import Printer
 
 RNG = np.random.default_rng(0)
 LONGEST_AXIS = 6

@@ -6,9 +6,11 @@ import sympy
 
 import showgrad as sg
 from showgrad.derive import scalars
-from showgrad.reports import definitions, figures, graph, layout, memory, plots
-from showgrad.reports.context import Context
+from showgrad.reports import definitions, figures, memory, plots
 from showgrad.reports.drawing import COLOURS, Label, Stroke
+from showgrad.reports.figures import graph
+from showgrad.reports.formats import layout
+from showgrad.reports.sections.context import Context
 
 
 def curves(drawing, colour):

@@ -10,8 +10,8 @@ import sympy
 from showgrad.derive import build
 from showgrad.derive.nodes import Var
 from showgrad.derive.program import Program
-from showgrad.reports.notation import Notation
-from showgrad.reports.printer import Printer
+from showgrad.reports.notation.names import Notation
+from showgrad.reports.notation.printer import Printer
 
 SIZE = 3
 """All axes are alike, so a wrong transpose shows in the values and not in the shapes."""

@@ -8,12 +8,12 @@ from showgrad.derive import matrices, scalars
 from showgrad.derive.nodes import Determinant, Diagonal, Inverse, Iota, Node, Reduce, Reshape, Transpose
 from showgrad.derive.sizes import Expr, Shape
 from showgrad.reports import maths
-from showgrad.reports.axes import Scope, long_axes
 from showgrad.reports.maths import Level, Math, atom
+from showgrad.reports.notation.axes import Scope, long_axes
 
 if TYPE_CHECKING:
-    from showgrad.reports.notation import Notation
-    from showgrad.reports.printer import Printer
+    from showgrad.reports.notation.names import Notation
+    from showgrad.reports.notation.printer import Printer
 
 
 def _swaps_last_axes(node: Node) -> bool:

@@ -10,9 +10,7 @@ import sympy
 from showgrad.derive import scalars
 from showgrad.derive.nodes import Node, Pointwise, Var
 from showgrad.derive.sizes import LEADING
-from showgrad.reports import conventions, definitions, figures, maths
-from showgrad.reports.axes import unspread
-from showgrad.reports.context import Context
+from showgrad.reports import definitions, figures, maths
 from showgrad.reports.document import (
     Block,
     Code,
@@ -30,7 +28,10 @@ from showgrad.reports.document import (
 )
 from showgrad.reports.expressions import Expressions
 from showgrad.reports.maths import Math
-from showgrad.reports.phases import Phase, phases, step_range
+from showgrad.reports.notation import conventions
+from showgrad.reports.notation.axes import unspread
+from showgrad.reports.sections.context import Context
+from showgrad.reports.sections.phases import Phase, phases, step_range
 
 _PROPERTIES = {
     "positive": "positive",

@@ -9,7 +9,6 @@ from statistics import fmean
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.nodes import At, Node, Shift, Var, variables
 from showgrad.reports import maths
-from showgrad.reports.axes import moved_to_front
 from showgrad.reports.drawing import (
     COLOURS,
     INK,
@@ -23,7 +22,8 @@ from showgrad.reports.drawing import (
     label_width,
 )
 from showgrad.reports.maths import Math
-from showgrad.reports.printer import Printer
+from showgrad.reports.notation.axes import moved_to_front
+from showgrad.reports.notation.printer import Printer
 
 _HALF_HEIGHT, _GAP, _TALLEST = 8.0, 6.0, 520.0
 _BACKWARD, _INPUT = COLOURS[1], "999999"

@@ -1,7 +1,7 @@
 """Any document, in any format."""
 
-from showgrad.reports import to_html, to_latex, to_markdown, to_text, to_typst
 from showgrad.reports.document import Document, numbered
+from showgrad.reports.formats import to_html, to_latex, to_markdown, to_text, to_typst
 from showgrad.reports.style import ReportError
 
 SUFFIXES = (".tex", ".pdf", ".html", ".md", ".txt")

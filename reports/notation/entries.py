@@ -11,12 +11,12 @@ from showgrad.derive import build, nodes
 from showgrad.derive.nodes import Node, Var
 from showgrad.derive.sizes import ZERO, Expr
 from showgrad.reports import maths
-from showgrad.reports.axes import NeedsEntries, Scope, long_axes, only_broadcasts, with_sums
 from showgrad.reports.expressions import Leaf, indicator
 from showgrad.reports.maths import Math
+from showgrad.reports.notation.axes import NeedsEntries, Scope, long_axes, only_broadcasts, with_sums
 
 if TYPE_CHECKING:
-    from showgrad.reports.printer import Printer
+    from showgrad.reports.notation.printer import Printer
 
 Index: TypeAlias = Sequence[Expr]
 

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 from showgrad.derive.nodes import Contract, Node
-from showgrad.reports import maths, matrices
-from showgrad.reports.axes import NeedsEntries, Scope, core, long_axes
+from showgrad.reports import maths
 from showgrad.reports.maths import COLON, Math
+from showgrad.reports.notation import matrices
+from showgrad.reports.notation.axes import NeedsEntries, Scope, core, long_axes
 
 if TYPE_CHECKING:
-    from showgrad.reports.printer import Printer
+    from showgrad.reports.notation.printer import Printer
 
 Side: TypeAlias = tuple[Node, str]
 Factor: TypeAlias = tuple[Node, bool]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from importlib import resources
 
-from showgrad.reports import layout, maths, pandoc, to_typst
+from showgrad.reports import maths
 from showgrad.reports.document import (
     Block,
     Code,
@@ -26,6 +26,7 @@ from showgrad.reports.document import (
     outline,
 )
 from showgrad.reports.drawing import Drawing
+from showgrad.reports.formats import layout, pandoc, to_typst
 from showgrad.reports.maths import Math
 
 _STYLE = """
@@ -186,7 +187,7 @@ def write(document: Document) -> str:
     body = pandoc.with_formulas(
         lambda convert: "\n".join(_Writer(convert, images).blocks(document.blocks)), "html"
     )
-    font = b64encode(resources.files("showgrad.reports").joinpath("math.woff").read_bytes()).decode()
+    font = b64encode(resources.files("showgrad.reports.formats").joinpath("math.woff").read_bytes()).decode()
     title = escape(document.title)
     return "\n".join(
         [

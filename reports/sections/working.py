@@ -11,11 +11,12 @@ from showgrad.derive.nodes import Contract, Reduce, Softmax
 from showgrad.derive.readable import textbook_slope
 from showgrad.derive.sizes import Expr
 from showgrad.derive.steps import Step
-from showgrad.reports import definitions, forward, maths
-from showgrad.reports.context import Context
+from showgrad.reports import definitions, maths
 from showgrad.reports.document import Block, Display, Equation, Inline, Section, Strong, equation, paragraph
 from showgrad.reports.expressions import Expressions, expression, indicator
 from showgrad.reports.maths import Math, atom
+from showgrad.reports.sections import forward
+from showgrad.reports.sections.context import Context
 
 
 def in_entries(context: Context, steps: Sequence[Step]) -> Iterator[Block]:

@@ -8,7 +8,7 @@ from showgrad.derive.program import Equation
 from showgrad.derive.sizes import ONE, Size
 from showgrad.reports import maths
 from showgrad.reports.maths import Math
-from showgrad.reports.notation import Notation
+from showgrad.reports.notation.names import Notation
 
 
 @dataclass

@@ -12,9 +12,9 @@ from showgrad.derive.scalars import Constant
 from showgrad.derive.signature import nearest
 from showgrad.derive.sizes import LEADING, ZERO, Expr, Shape
 from showgrad.reports import maths, symbols
-from showgrad.reports.axes import moved_from_front, moved_to_front, unspread
 from showgrad.reports.expressions import Expressions, Leaf
 from showgrad.reports.maths import Math, atom
+from showgrad.reports.notation.axes import moved_from_front, moved_to_front, unspread
 from showgrad.reports.style import ReportError, Style
 from showgrad.reports.symbols import Symbol
 
@@ -59,7 +59,7 @@ class Notation:
             if name not in self._names:
                 raise ReportError(f"names: the model has nothing called {name!r}{nearest(name, self._names)}")
             if not given.isidentifier():
-                from showgrad.reports import pandoc
+                from showgrad.reports.formats import pandoc
 
                 pandoc.check(given, f"names: {given!r}, given for {name},")
 

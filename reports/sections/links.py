@@ -9,11 +9,11 @@ from showgrad.derive.nodes import At, Edge, Node, Shift, Stack, Total, Var, vari
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import Step, Term
 from showgrad.reports import maths, symbols
-from showgrad.reports.axes import core, moved_from_front, tidied, unspread
-from showgrad.reports.context import Context
 from showgrad.reports.document import Inline
 from showgrad.reports.maths import Math, atom
-from showgrad.reports.printer import Printer
+from showgrad.reports.notation.axes import core, moved_from_front, tidied, unspread
+from showgrad.reports.notation.printer import Printer
+from showgrad.reports.sections.context import Context
 
 _WIDEST_INLINE = 50.0
 

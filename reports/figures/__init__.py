@@ -8,13 +8,13 @@ import sympy
 
 from showgrad.derive import scalars
 from showgrad.derive.sizes import Expr
-from showgrad.reports import graph as graph_layout
 from showgrad.reports import maths, plots
-from showgrad.reports.context import Context
 from showgrad.reports.document import Figure
 from showgrad.reports.expressions import Expressions
+from showgrad.reports.figures import graph as graph_layout
 from showgrad.reports.maths import Math
 from showgrad.reports.plots import Series
+from showgrad.reports.sections.context import Context
 
 if TYPE_CHECKING:
     from showgrad.numeric.verification.verdict import Verdict

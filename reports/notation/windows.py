@@ -6,7 +6,7 @@ from showgrad.derive.nodes import Convolution, Pool, Sliding, Unpool
 from showgrad.derive.sizes import Expr
 from showgrad.reports import maths
 from showgrad.reports.maths import Math, atom
-from showgrad.reports.notation import Notation
+from showgrad.reports.notation.names import Notation
 
 _NAMES = {
     (Pool, "max"): "maxpool",

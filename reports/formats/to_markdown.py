@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from showgrad.reports import layout
 from showgrad.reports.document import (
     Block,
     Code,
@@ -22,8 +21,9 @@ from showgrad.reports.document import (
     Text,
     outline,
 )
+from showgrad.reports.formats import layout
+from showgrad.reports.formats.to_html import image_url
 from showgrad.reports.maths import Math
-from showgrad.reports.to_html import image_url
 
 _WIDTH = 44.0
 # Entities where a backslash would start mathematics in some readers.

@@ -6,8 +6,7 @@ from itertools import groupby
 
 from showgrad.derive.nodes import Softmax, variables, walk
 from showgrad.derive.steps import Slope, Step
-from showgrad.reports import links, maths, symbols, working
-from showgrad.reports.context import Context
+from showgrad.reports import maths, symbols
 from showgrad.reports.document import (
     Block,
     Display,
@@ -22,8 +21,10 @@ from showgrad.reports.document import (
     paragraph,
     series,
 )
-from showgrad.reports.links import Link, is_loss, source_of
 from showgrad.reports.maths import Math, atom
+from showgrad.reports.sections import links, working
+from showgrad.reports.sections.context import Context
+from showgrad.reports.sections.links import Link, is_loss, source_of
 
 _MINOR = {
     *("sum rule", "copy", "reshape", "constant factor", "sum over steps"),

@@ -8,11 +8,12 @@ from showgrad.derive.nodes import Var
 from showgrad.derive.sizes import ZERO
 from showgrad.derive.steps import ClosedForm
 from showgrad.numeric.derivatives import Derivative, requested
-from showgrad.reports import layout, maths
-from showgrad.reports.axes import NeedsEntries, Scope, core, long_axes, squeezed, tidied
-from showgrad.reports.context import Context
+from showgrad.reports import maths
 from showgrad.reports.document import Block, Display, Equation, Inline, Section, paragraph, series
+from showgrad.reports.formats import layout
 from showgrad.reports.maths import Level, Math, atom
+from showgrad.reports.notation.axes import NeedsEntries, Scope, core, long_axes, squeezed, tidied
+from showgrad.reports.sections.context import Context
 
 _LONGEST = 12
 """With more operations than this, the steps of a model that names its values are easier to read."""

@@ -4,7 +4,6 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from showgrad.reports import layout
 from showgrad.reports.document import (
     Block,
     Display,
@@ -16,6 +15,7 @@ from showgrad.reports.document import (
     Table,
     Text,
 )
+from showgrad.reports.formats import layout
 from showgrad.reports.maths import Math
 
 _COLUMNS = 100

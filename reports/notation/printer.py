@@ -11,13 +11,14 @@ from showgrad.derive import build, nodes
 from showgrad.derive.nodes import Node, Var
 from showgrad.derive.scalars import times
 from showgrad.derive.sizes import ONE, Expr, window_count
-from showgrad.reports import maths, matrices, products, windows
-from showgrad.reports.axes import NeedsEntries, Scope, aligned, core, one_hots, tidied, with_sums
-from showgrad.reports.conventions import variance_name
-from showgrad.reports.entries import Entries
+from showgrad.reports import maths
 from showgrad.reports.expressions import Leaf
 from showgrad.reports.maths import COLON, Level, Math, atom
-from showgrad.reports.notation import Notation
+from showgrad.reports.notation import matrices, products, windows
+from showgrad.reports.notation.axes import NeedsEntries, Scope, aligned, core, one_hots, tidied, with_sums
+from showgrad.reports.notation.conventions import variance_name
+from showgrad.reports.notation.entries import Entries
+from showgrad.reports.notation.names import Notation
 from showgrad.reports.style import ReportError
 
 _REDUCTIONS = {"sum": "Σ", "first_max": "max", "first_min": "min"}

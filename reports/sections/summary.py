@@ -6,8 +6,7 @@ from dataclasses import replace
 from showgrad.derive import program
 from showgrad.derive.nodes import variables
 from showgrad.derive.steps import Step
-from showgrad.reports import backward, maths
-from showgrad.reports.context import Context
+from showgrad.reports import maths
 from showgrad.reports.document import (
     Block,
     Display,
@@ -21,10 +20,12 @@ from showgrad.reports.document import (
     paragraph,
     series,
 )
-from showgrad.reports.layout import plain
-from showgrad.reports.links import source_of
+from showgrad.reports.formats.layout import plain
 from showgrad.reports.maths import Math
-from showgrad.reports.phases import phases, step_range
+from showgrad.reports.sections import backward
+from showgrad.reports.sections.context import Context
+from showgrad.reports.sections.links import source_of
+from showgrad.reports.sections.phases import phases, step_range
 
 
 def _shortest(step: Step) -> program.Equation:

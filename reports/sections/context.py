@@ -7,12 +7,12 @@ from showgrad.derive.nodes import Node, Var
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import ClosedForm, Step
 from showgrad.reports import maths
-from showgrad.reports.axes import tidied
 from showgrad.reports.document import Equation, Inline, series
 from showgrad.reports.maths import Math
-from showgrad.reports.notation import Notation
-from showgrad.reports.phases import step_range
-from showgrad.reports.printer import Printer
+from showgrad.reports.notation.axes import tidied
+from showgrad.reports.notation.names import Notation
+from showgrad.reports.notation.printer import Printer
+from showgrad.reports.sections.phases import step_range
 from showgrad.reports.style import Style
 
 

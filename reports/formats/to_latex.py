@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from showgrad.reports import layout
 from showgrad.reports.document import (
     Block,
     Code,
@@ -23,7 +22,8 @@ from showgrad.reports.document import (
     Text,
 )
 from showgrad.reports.drawing import LABEL_SIZE, Dot, Drawing, Label, Point, Stroke
-from showgrad.reports.latex_text import escaped, in_formula
+from showgrad.reports.formats import layout
+from showgrad.reports.formats.latex_text import escaped, in_formula
 from showgrad.reports.maths import Math
 
 _PAGE_WIDTH, _FRAGMENT_WIDTH = 41.0, 32.5

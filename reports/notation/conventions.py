@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from showgrad.reports import maths
 from showgrad.reports.document import Inline, Text
-from showgrad.reports.notation import Notation
+from showgrad.reports.notation.names import Notation
 
 # Mathematics stands between dollar signs, as LaTeX and then as text.
 _SENTENCES = {

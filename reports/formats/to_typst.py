@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from showgrad.reports import layout, pandoc
 from showgrad.reports.document import (
     Block,
     Code,
@@ -22,7 +21,8 @@ from showgrad.reports.document import (
     Text,
 )
 from showgrad.reports.drawing import LABEL_SIZE, Dot, Drawing, Label, Point, Stroke
-from showgrad.reports.latex_text import CHINESE
+from showgrad.reports.formats import layout, pandoc
+from showgrad.reports.formats.latex_text import CHINESE
 from showgrad.reports.maths import Math
 from showgrad.reports.style import ReportError
 

@@ -1,0 +1,1 @@
+"""A model's nodes as mathematics: the symbols, matrix notation, and index notation."""

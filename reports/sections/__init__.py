@@ -1,0 +1,1 @@
+"""The sections of a model's report, as blocks of a document."""
