@@ -5,7 +5,7 @@ from functools import cached_property
 
 import sympy
 
-from showgrad.derive import lowering, readable, rewriting, slopes, stable, structure
+from showgrad.derive import lowering, readable, rewriting, shifting, slopes, stable, structure
 from showgrad.derive.errors import InputError
 from showgrad.derive.exponentials import stable_form
 from showgrad.derive.model import Model
@@ -25,9 +25,11 @@ class Derivation:
     def __init__(self, model: Model, wrt: Iterable[str] | None = None) -> None:
         self.model = model
         possible = [name for name, spec in model.specs.items() if spec.differentiable]
+        if wrt is not None and not isinstance(wrt, Iterable):
+            raise InputError(f"wrt takes names of inputs, not {wrt!r}")
         asked = possible if wrt is None else [wrt] if isinstance(wrt, str) else list(wrt)
         for name in asked:
-            if name not in model.specs:
+            if not isinstance(name, str) or name not in model.specs:
                 raise InputError(f"{model.name} has no input {name!r}{nearest(str(name), possible)}")
             if name not in possible:
                 raise InputError(f"{name} is declared a mask, an index or a constant, so it has no gradient")
@@ -44,6 +46,11 @@ class Derivation:
     def forward(self) -> Program:
         """The forward equations that are differentiated: the model's own, after `rewrites`."""
         return self._stabilised[0]
+
+    @cached_property
+    def evaluated(self) -> Program:
+        """`forward` as kernels compute it: weighted sums of exponentials are shifted, too."""
+        return shifting.shifted(self.forward)
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:
@@ -84,7 +91,7 @@ class Derivation:
     @cached_property
     def printed(self) -> Program:
         """The forward equations and `steps` as one program, with the inputs and outputs of `program`."""
-        return self._with_backward(Equation(step.target, step.value) for step in self.steps)
+        return self._with_backward(self.forward, (Equation(step.target, step.value) for step in self.steps))
 
     @cached_property
     def program(self) -> Program:
@@ -93,10 +100,11 @@ class Derivation:
         Its inputs are the model's, then `seeds`. Its outputs are the model's, then `gradients`. A value or
         gradient keeps the variable that it has in `printed`.
         """
-        return lowering.lowered(self._with_backward(stable.backward(self.forward, self.wrt)))
+        return lowering.lowered(
+            self._with_backward(self.evaluated, stable.backward(self.evaluated, self.wrt))
+        )
 
-    def _with_backward(self, backward: Iterable[Equation]) -> Program:
-        forward = self.forward
+    def _with_backward(self, forward: Program, backward: Iterable[Equation]) -> Program:
         return Program(
             forward.inputs + self.seeds,
             (*forward.equations, *backward),

@@ -27,3 +27,7 @@ class Derived(Derivation):
     @property
     def _stabilised(self) -> tuple[Program, tuple[Rewrite, ...]]:
         return self.model.program, ()
+
+    @property
+    def evaluated(self) -> Program:
+        return self.model.program

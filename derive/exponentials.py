@@ -12,6 +12,9 @@ from collections.abc import Iterable
 import sympy
 
 from showgrad.derive.scalars import (
+    Greater,
+    Where,
+    erfc,
     expm1,
     log1mexp,
     log1p,
@@ -168,11 +171,14 @@ def _stable_product(expr: Expr) -> Expr:
     for factor in sympy.Mul.make_args(expr):
         base, exponent = factor.as_base_exp()
         logs = _exponents(base) if exponent.is_negative and exponent.is_number else None
+        above = sympy.Add(*(each.args[0] for each in sympy.Mul.make_args(expr) if each.func is sympy.exp))
+        if logs and not above.free_symbols <= base.free_symbols:
+            factors.append(sympy.exp(times(exponent, _logarithm_of_sum(logs))))
+            continue
         if logs is None or (exponent.is_Integer and _factored(base)):
             factors.append(factor)
             continue
         # The sum is taken relative to the term that also stands above it, or else to its constant.
-        above = sympy.Add(*(each.args[0] for each in sympy.Mul.make_args(expr) if each.func is sympy.exp))
         first, *rest = sorted(logs, key=lambda each: (not (each - above).is_number, not each.is_number))
         factors += [
             sympy.exp(times(exponent, first)),
@@ -260,6 +266,26 @@ def _stable_log(expr: Expr) -> Expr:
     return log1p(argument - 1) if argument.is_Add and ONE in argument.args else expr
 
 
+def _complementary(expr: Expr) -> Expr:
+    """c + c erf(u) is c erfc(-u), which keeps its digits where it is small."""
+    constant, rest = expr.as_coeff_Add()
+    number, call = rest.as_coeff_Mul()
+    if call.func is sympy.erf and abs(constant / number) == 1:
+        return constant * erfc(times(-number / constant, call.args[0]))
+    return expr
+
+
+def in_the_tails(part: Expr) -> Expr:
+    """Forms that only a kernel needs, because a power or a logarithm undoes an underflow."""
+    if part.is_Pow and not part.exp.is_Integer and part.base.has(*EXPONENTIALS):
+        logarithm = _logarithm(part.base)
+        return part if logarithm is None else sympy.exp(times(part.exp, logarithm))
+    if part.func is sympy.log and part.args[0].func is softplus:
+        (u,) = part.args[0].args
+        return Where(Greater(-80, u), u - sympy.exp(u) / 2, part)  # The series' next term is below 1e-70.
+    return part
+
+
 def stable_form(expr: Expr, complements: bool = False) -> Expr:
     """`expr` with its exponentials rearranged. With `complements`, 1 - σ(x) becomes σ(-x), and so on."""
 
@@ -268,6 +294,8 @@ def stable_form(expr: Expr, complements: bool = False) -> Expr:
             return _stable_log(part)
         if part.is_Add and part.has(softplus, logaddexp):
             part = _without_linear_part(part)
+        if part.is_Add and part.has(sympy.erf):
+            part = _complementary(part)
         if not part.has(*EXPONENTIALS):
             return part
         if part.is_Add:

@@ -10,8 +10,8 @@ from typing import Any
 
 import sympy
 
-from showgrad.derive import build, indexing, matrices, scalars, sliding, sweep
-from showgrad.derive.exponentials import stable_form
+from showgrad.derive import build, indexing, matrices, scalars, sliding, sweep, weighted
+from showgrad.derive.exponentials import in_the_tails, stable_form
 from showgrad.derive.nodes import (
     Contract,
     Convolution,
@@ -86,7 +86,7 @@ def _transposed(forward: Callable[[Node], Node], like: Node, g: Node) -> Node:
 def _shifted(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node, Node]:
     """The largest element if it is finite, x less that, and the sum of the exponentials of the difference."""
     largest = build.reduce("max", x, axes, keepdims=len(axes) < x.ndim)
-    top = build.apply(lambda m: Where(Greater(sympy.oo, absolute(m)), m, 0), largest)
+    top = build.apply(scalars.finite, largest)
     below = build.subtract(x, top)
     return top, below, build.reduce("sum", build.apply(sympy.exp, below), axes, keepdims=len(axes) < x.ndim)
 
@@ -180,23 +180,26 @@ def lowered(program: Program) -> Program:
         logs = logarithms | {each.symbol for each in node.operands if isinstance(each, Softmax) and each.log}
         data = {each.symbol for each in node.operands}
 
+        def may_be_infinite(factor: Expr) -> bool:
+            """A shift that is held fixed bounds only the exponentials whose weights are not zero."""
+            return (factor.func is sympy.exp and factor.has(scalars.detach)) or _is_logarithm(factor, logs)
+
         def improved(part: Expr) -> Expr:
             if part.is_Add:
                 opened = substitute(part, {symbol: value.expr for symbol, value in named.items()})
                 if (better := stable_form(opened, complements=True)) != opened:
                     return substitute(better, {value.expr: symbol for symbol, value in named.items()})
-            if part.is_Mul and any(_is_logarithm(each, logs) for each in part.args):
+            if part.is_Mul and any(map(may_be_infinite, part.args)):
                 weights = [
-                    each for each in part.args if each.free_symbols & data and not _is_logarithm(each, logs)
+                    each for each in part.args if each.free_symbols & data and not may_be_infinite(each)
                 ]
                 weights = [each for each in weights if not (each.is_Pow and not each.exp.is_positive)]
                 return Where(sympy.Mul(*weights), part, 0)
             return part
 
         sources = [each for value in named.values() for each in value.operands]
-        return build.pointwise(
-            transform(node.expr, improved), [*node.operands, *sources], node.shape, node.steps
-        )
+        expr = transform(weighted.shifted(transform(node.expr, in_the_tails)), improved)
+        return build.pointwise(expr, [*node.operands, *sources], node.shape, node.steps)
 
     def lower(node: Node) -> Node:
         if isinstance(node, Pointwise):

@@ -9,6 +9,7 @@ from showgrad.derive import build
 from showgrad.derive.exponentials import EXPONENTIALS, stable_form
 from showgrad.derive.nodes import (
     Determinant,
+    Diagonal,
     Gather,
     Node,
     Pointwise,
@@ -19,7 +20,7 @@ from showgrad.derive.nodes import (
     Var,
 )
 from showgrad.derive.program import Program
-from showgrad.derive.scalars import Truth, Where, absolute, log1p, substitute, times, transform
+from showgrad.derive.scalars import Truth, Where, absolute, expm1, log1p, substitute, times, transform
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import Rewrite
 
@@ -96,7 +97,7 @@ class Rewriter:
                 )
             case Gather() if value.skip is not None:
                 return None
-            case Rearrangement() if inner := self._logarithm(value.value):
+            case Rearrangement() | Diagonal(embed=False) if inner := self._logarithm(value.value):
                 return replace(value, operands=(inner, *value.operands[1:]))
             case Pointwise():
                 expr = self._exponent(self._expression(value))
@@ -127,12 +128,15 @@ class Rewriter:
 
     def _in_exponentials(self, part: Expr) -> Expr:
         """Under a logarithm or a division, an exponential tensor as exp(its logarithm)."""
-        if part.func is not sympy.log and not (part.is_Pow and part.exp.is_negative):
+        if part.func not in (sympy.log, log1p) and not (part.is_Pow and part.exp.is_negative):
             return part
         inner = part.args[0]
         if part.func is sympy.log and (logarithm := self._log_determinant(inner)) is not None:
             return logarithm
-        exponents = {each: self._exponent(each) for each in sympy.Mul.make_args(inner) if each in self.nodes}
+        factors = [each for term in sympy.Add.make_args(inner) for each in sympy.Mul.make_args(term)]
+        if inner.is_Add or part.func is log1p:  # Beside other terms, a softmax is best left as it is.
+            factors = [each for each in factors if isinstance(self._behind(each), Reduce)]
+        exponents = {each: self._exponent(each) for each in factors if each in self.nodes}
         return substitute(
             part, {each: sympy.exp(found) for each, found in exponents.items() if found is not None}
         )
@@ -178,16 +182,19 @@ class Rewriter:
                     return self._expression(build.softmax(x, total.axes))
         return part
 
-    def _total(self, symbol: Expr) -> Reduce | None:
-        """The log-sum-exp that a symbol stands for, if it lines up with the tensor that it reduces."""
+    def _behind(self, symbol: Expr) -> Node | None:
+        """The operation that a symbol stands for, behind any names and changes of shape."""
         value = self.nodes.get(symbol)
-        if value is None:
-            return None
-        shape = value.shape
         while isinstance(value, Reshape) or (isinstance(value, Var) and value in self.definitions):
             value = self.definitions[value] if isinstance(value, Var) else value.value
+        return value
+
+    def _total(self, symbol: Expr) -> Reduce | None:
+        """The log-sum-exp that a symbol stands for, if it lines up with the tensor that it reduces."""
+        value = self._behind(symbol)
         if not (isinstance(value, Reduce) and value.op == "logsumexp"):
             return None
+        shape = self.nodes[symbol].shape
         kept = tuple(ONE if axis in value.axes else size for axis, size in enumerate(value.value.shape))
         return value if (ONE,) * (len(kept) - len(shape)) + shape == kept else None
 
@@ -199,12 +206,16 @@ class Rewriter:
         better = transform(stable_form(transform(opened, self._in_exponentials)), self._as_softmax)
         names = sorted(written.free_symbols & self.inlined.keys(), key=str)
         cancelled = _risks(opened) < _risks(sympy.Tuple(written, *(self.inlined[each] for each in names)))
-        if better == opened and not cancelled:
+        if (better == opened and not cancelled) or self._reads_better(written, better):
             return value
         folded = substitute(
             better, {expr: name for name, expr in self.inlined.items() if self._fits(name, value)}
         )
         return self._node(folded, value)
+
+    def _reads_better(self, written: Expr, better: Expr) -> bool:
+        """1 - α, where α names an exponential, stays so in print."""
+        return bool(written.is_polynomial() and better.has(expm1))
 
     def _fits(self, name: Expr, value: Node) -> bool:
         """Whether a name that `value` read may stand for its definition again."""

@@ -219,7 +219,7 @@ def determinant(node: nodes.Determinant, position: int, g: Node, form: Form) -> 
     scale = build.multiply(g, {"value": node, "sign": 0}.get(node.kind, 1))
     if node.ndim:
         scale = indexing.expand_dims(scale, [node.ndim, node.ndim + 1])
-    return "Jacobi's formula", build.multiply(scale, matrices.transposed(matrices.inverse(node.value)))
+    return "Jacobi’s formula", build.multiply(scale, matrices.transposed(matrices.inverse(node.value)))
 
 
 @rule(nodes.Inverse)
@@ -237,7 +237,7 @@ def solve(node: nodes.Solve, position: int, g: Node, form: Form) -> tuple[str, N
             adjoint if position else build.multiply(-1, matrices.product(adjoint, matrices.transposed(node)))
         )
 
-    return "derivative of A X = B", collect.scaled(term, g)
+    return "linear solve", collect.scaled(term, g)
 
 
 def linear(kind: type[Node], name: str, transposed: Callable[[Any, Node], Node]) -> None:

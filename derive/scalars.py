@@ -210,6 +210,18 @@ def log1mexp(x: Expr) -> Expr:
 
 
 @defined
+def finite(m: Expr) -> Expr:
+    """What to take off exponents whose largest is m."""
+    return Where(Greater(sympy.oo, absolute(m)), m, 0)
+
+
+@defined
+def excess(m: Expr) -> Expr:
+    """The same where m is negative or exp(m) nears overflow; else nothing, so that small terms survive."""
+    return Where(Greater(0, m), finite(m), Where(Greater(sympy.oo, sympy.exp(m + 16)), 0, finite(m)))
+
+
+@defined
 def logcosh(x: Expr) -> Expr:
     return sympy.log(sympy.cosh(x))
 

@@ -28,8 +28,9 @@ _OPERATORS: dict[type, Any] = {
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """A hint to append to a message about an unknown name."""
-    found = difflib.get_close_matches(word, list(known), n=1)
-    return f"; did you mean {found[0]}?" if found else ""
+    names = {str(each).casefold(): each for each in known if each != word}
+    found = difflib.get_close_matches(str(word).casefold(), names, n=1)
+    return f"; did you mean {names[found[0]]}?" if found else ""
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def _words(text: str) -> list[str]:
 def parse_spec(text: str, constants: Mapping[str, object]) -> Spec:
     """Read a declaration such as `"N C: simplex"`. A size may name one of the model's integer constants."""
     axes, _, tail = text.partition(":")
+    if "," in axes:  # Typed as a tuple.
+        axes = re.sub(r"^\s*[(\[](.*,.*)[)\]]\s*$", r"\1", axes).replace(",", " ")
     words = _words(axes.replace("…", "..."))
     if "..." in words[1:]:
         raise ModelError("... stands for leading axes, so it must come first")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import sympy
 
 from showgrad.derive import build, slopes, sweep
-from showgrad.derive.exponentials import UNBOUNDED, stable_form
+from showgrad.derive.exponentials import UNBOUNDED, in_the_tails, stable_form
 from showgrad.derive.nodes import (
     Contract,
     Convolution,
@@ -55,16 +55,20 @@ def _has_zero_case(expr: Expr) -> bool:
 
 
 def _decay_wins(expr: Expr) -> Expr:
-    """An exponential that has underflowed times a power that has overflowed is zero."""
+    """An exponential that has underflowed, times something of slower growth that has overflowed, is zero."""
     if not expr.is_Mul:
         return expr
     small = [each for each in expr.args if each.as_base_exp()[0].func is sigmoid or each.func is sympy.exp]
     rest = times(*(each for each in expr.args if each not in small))
     shared = sympy.Tuple(*small).free_symbols
     powers = [
-        each for each in rest.atoms(sympy.Pow) if (each.exp - 1).is_positive and each.free_symbols & shared
+        each
+        for each in rest.atoms(sympy.Pow)
+        if (each.exp - 1).is_positive and each.free_symbols & shared and not each.has(*UNBOUNDED)
     ]
-    return Where(sympy.Mul(*small), expr, 0) if powers else expr
+    exponents = sympy.Tuple(*(each.args[0] for each in small if each.func is sympy.exp))
+    doubly = exponents.has(*UNBOUNDED) and rest.has(*UNBOUNDED) and not rest.free_symbols.isdisjoint(shared)
+    return Where(sympy.Mul(*small), expr, 0) if powers or doubly else expr
 
 
 def _guarded(part: Expr) -> Expr:
@@ -114,9 +118,10 @@ class Evaluated:
 
     def chain(self, node: Pointwise, operand: Node, g: Node) -> Node:
         symbol = operand.symbol
-        slope = slopes.through_kinks(node.expr, symbol)
+        expr = transform(node.expr, in_the_tails)
+        slope = slopes.through_kinks(expr, symbol)
         if slope is None:
-            slope = slopes.slope(transform(node.expr, _guarded), symbol)
+            slope = slopes.slope(transform(expr, _guarded), symbol)
         slope = transform(stable_form(slope, complements=True), lambda part: _decay_wins(selected(part)))
         term = build.pointwise(times(g.symbol, slope), [g, *node.operands], node.shape, node.steps)
         data = [each for each in node.operands if each.symbol in slope.free_symbols]

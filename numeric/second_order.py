@@ -28,7 +28,7 @@ class SecondOrder:
 
     def _runner(self, what: str, key: tuple[str, ...], make: Callable[[Program], Program | None]) -> Any:
         if (what, *key) not in self._derived:
-            program = make(self.derivation.forward)
+            program = make(self.derivation.evaluated)
             self._derived[what, *key] = (
                 None
                 if program is None

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 IN_MPMATH = {
     **{
         name: getattr(mpmath, name)
-        for name in ("exp", "log", "tanh", "sqrt", "sinh", "cosh", "log1p", "sign", "pi")
+        for name in ("exp", "log", "tanh", "sqrt", "sinh", "cosh", "log1p", "sign", "pi", "erf")
     },
     "sigmoid": lambda x: 1 / (1 + mpmath.exp(-x)),
     "relu": lambda x: max(x, 0),
@@ -83,6 +83,13 @@ FORMULAS = [
     "log(sigmoid(x) / (1 - sigmoid(x)))",
     "log((1 + tanh(x)) / 2)",
     "1 / (1 + exp(x)) + 1 / (1 + exp(-2 * x))",
+    "x * ((1 + exp(x)) ** 2 - 1) / ((1 + exp(x)) ** 2 + 1)",
+    "0.5 * x * (1 + erf(x / sqrt(2)))",
+    "1 - erf(x)",
+    "log(log(1 + exp(x)))",
+    "exp(-x - exp(-x))",
+    "(1 + exp(-x)) ** -0.5",
+    "sqrt(1 - sigmoid(x)) * log(sigmoid(x))",
 ]
 
 

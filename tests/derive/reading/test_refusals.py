@@ -220,7 +220,7 @@ def test_a_function_without_source_is_refused():
     [
         ({}, "x has no shape"),
         ({"x": "n", "y": "n"}, "no parameter y"),
-        ({"x": "n, m"}, "is not a size"),
+        ({"x": "n; m"}, "is not a size"),
         ({"x": "n ..."}, "must come first"),
         ({"x": "n: simplx"}, "did you mean simplex"),
         ({"x": "n m: spd"}, "square"),
@@ -265,3 +265,13 @@ def test_sizes_that_a_line_cannot_take_are_refused_with_that_line():
     kernel = sg.kernel(model_of(lambda h: torch.mul(*h.chunk(2, 1))), backend="numpy")
     with pytest.raises(sg.Error, match=r"(?s)chunk.*H/2 must be a whole number.*H = 3"):
         kernel(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("shape", ["n, m", "(n, m)", "[n,m]", "(n, 2 * (m + 1) - m - 2)"])
+def test_a_shape_may_be_typed_as_a_tuple(shape):
+    assert sg.formula("x", x=shape).specs == sg.formula("x", x="n m").specs
+
+
+def test_a_hint_ignores_case():
+    with pytest.raises(sg.Error, match="did you mean W"):
+        sg.kernel(sg.formula("W", W="n"), wrt=["w"])
