@@ -38,6 +38,24 @@ def as_array(value: Any) -> Array:
     return np.array(value)
 
 
+def _constants(model: Model, backward: Callable[..., Any]) -> dict[str, Any]:
+    """The model's constants that a function has parameters for."""
+    asked = inspect.signature(backward).parameters if inspect.isfunction(backward) else ()
+    return {name: value for name, value in model.constants.items() if name in asked}
+
+
+def _check_parameters(model: Model, backward: Callable[..., Any]) -> None:
+    if inspect.isfunction(backward):
+        signature = inspect.signature(backward, follow_wrapped=False)
+        try:
+            signature.bind(None, **model.specs, **_constants(model, backward))
+        except TypeError:
+            raise InputError(
+                f"{backward.__name__} takes ({', '.join(signature.parameters)}), and must take the incoming "
+                f"gradient and then the inputs by name: (dy, {', '.join(model.specs)})"
+            ) from None
+
+
 @dataclass(frozen=True)
 class Caller:
     """Calls the code on copies of a point's arrays, in `dtype`, with masks as numbers or as booleans."""
@@ -56,6 +74,8 @@ class Caller:
                 "backward must be a function backward(dy, **inputs) or a torch.autograd.Function, "
                 f"not {type(backward).__name__}"
             )
+        if not _is_autograd(backward):
+            _check_parameters(model, backward)
         return cls(model, backward)
 
     def __call__(self, point: Point) -> Answer:
@@ -64,7 +84,7 @@ class Caller:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return (self._autograd if _is_autograd(self.backward) else self._plain)(inputs, seeds)
-        except Exception as error:  # It is the user's code, and may raise anything.
+        except (Exception, SystemExit) as error:  # It is the user's code, and may raise anything.
             frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename != __file__]
             own = [each for each in frames if "site-packages" not in each.filename]
             place = f" at {PurePath(own[-1].filename).name}:{own[-1].lineno}" if own else ""
@@ -80,10 +100,7 @@ class Caller:
         return np.array(value, self.dtype if value.dtype.kind == "f" else None)
 
     def _plain(self, inputs: dict[str, Array], seeds: list[Array]) -> Answer:
-        constants = {}
-        if inspect.isfunction(self.backward):
-            asked = inspect.signature(self.backward).parameters
-            constants = {name: value for name, value in self.model.constants.items() if name in asked}
+        constants = _constants(self.model, self.backward)
         found = self.backward(tuple(seeds) if self.model.returns_tuple else seeds[0], **inputs, **constants)
         if not isinstance(found, Mapping):
             raise TypeError(
@@ -115,6 +132,8 @@ class Caller:
                 *(torch.from_numpy(seed).to(y.dtype) for seed, y in zip(seeds, outputs, strict=True))
             )
         found = found if isinstance(found, tuple | list) else (found,)
+        if any(each is not None for each in found[len(names) :]):
+            raise TypeError(f"its backward gives {len(found)} gradients for {len(names)} inputs")
         gradients = {}
         for name, each in zip(names, found, strict=False):
             if name in tensors and each is not None and self.model.specs[name].differentiable:

@@ -1,267 +1,25 @@
-"""Judging a derivation line by line."""
+"""Judging a derivation line by line, so that one slip marks one line."""
 
-import ast
 import contextlib
-import functools
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from showgrad.derive.derivation import Derivation
 from showgrad.derive.model import Model
-from showgrad.derive.nodes import Node, Stack, Var, variables
 from showgrad.derive.signature import nearest
-from showgrad.derive.sizes import ONE, Expr
-from showgrad.derive.sweep import gradient_of
-from showgrad.numeric.checking import statement
-from showgrad.numeric.checking.agreement import Comparison, convincing, trial
-from showgrad.numeric.checking.definitions import Definitions, subject
-from showgrad.numeric.checking.diagnosis import Diagnoser, Suspect
+from showgrad.numeric.checking.definitions import subject
+from showgrad.numeric.checking.judge import Judge, Ruling
 from showgrad.numeric.checking.lines import Claim, Line, lines_of
 from showgrad.numeric.checking.names import Names, NotJudged, Refused
-from showgrad.numeric.checking.reading import Misshapen, Scope, parse
-from showgrad.numeric.checking.repairs import repairs
-from showgrad.numeric.checking.result import Counterexample, Diagnosis, Finding, Result, Status
-from showgrad.numeric.checking.samples import Samples, counterexample
-from showgrad.numeric.checking.statement import Statement
-from showgrad.numeric.checking.terms import Read
+from showgrad.numeric.checking.reading import Misshapen, parse
+from showgrad.numeric.checking.result import DEFINES, Finding, Result, Status
+from showgrad.numeric.checking.samples import Samples
 from showgrad.numeric.checking.texts import text_of
-from showgrad.numeric.checking.truth import Sample, Truth
-from showgrad.numeric.checking.writing import STEP, Unwritable, Writer
+from showgrad.numeric.checking.truth import Truth
 
-_MOST_REPAIRS = 150
 _RANKS: Mapping[Status, int] = {"wrong": 0, "not judged": 1, "right": 2}
-
-
-@dataclass(frozen=True)
-class Ruling:
-    """Whether a claim holds. `failures` are the samples on which it does not."""
-
-    claim: Claim
-    status: Status
-    reason: str = ""
-    statement: Statement | None = None
-    failures: Sequence[tuple[Sample, Comparison]] = ()
-    uses: frozenset[str] = frozenset()
-
-
-class Judge:
-    """Rules on claims about one model. `claims` are all that were made, since lines refer to each other."""
-
-    def __init__(
-        self,
-        samples: Samples,
-        names: Names,
-        claims: Sequence[Claim],
-        aliases: Mapping[str, Var] | None = None,
-    ) -> None:
-        self.samples, self.names, self.truth, self.claims = samples, names, samples.truth, claims
-        self.definitions = Definitions(names, claims, samples.first, aliases or {})
-        self._rulings: dict[Claim, Ruling] = {}
-        self._latest: Statement | None = None
-
-    def target(self, claim: Claim) -> Read | None:
-        with contextlib.suppress(NotJudged, Misshapen, Refused):
-            leaf = Scope(self.names, self.definitions, opening=True).term(parse(claim.left)).leaf
-            return leaf if isinstance(leaf, Read) else None
-        return None
-
-    @functools.cached_property
-    def _own_lines(self) -> dict[Var, list[Expr]]:
-        """The steps of each variable that have a line of their own."""
-        found: dict[Var, list[Expr]] = {}
-        for target in filter(None, map(self.target, self.claims)):
-            if target.step is not None and "#" not in str(target.step):
-                found.setdefault(target.var, []).append(target.step)
-        return found
-
-    def rule(self, claim: Claim) -> Ruling:
-        if claim not in self._rulings:
-            self.definitions.used = set()
-            try:
-                ruling = self._ruling(claim)
-            except Misshapen as error:
-                ruling = Ruling(claim, "wrong", str(error))
-            except (NotJudged, np.linalg.LinAlgError) as error:
-                ruling = Ruling(claim, "not judged", str(error))
-            except (IndexError, ValueError, TypeError, OverflowError):
-                ruling = Ruling(claim, "not judged", "it cannot be evaluated at every size")
-            except RecursionError:
-                raise Refused("the claim is nested too deeply") from None
-            self._rulings[claim] = replace(ruling, uses=frozenset(self.definitions.used))
-        return self._rulings[claim]
-
-    def _read(self, claim: Claim) -> Statement:
-        """A claim that was just tried is not read again, unless the names that it uses must be noted."""
-        if self._latest is None or self._latest.claim != claim or self.definitions.all:
-            self._latest = found = statement.read(claim, self.names, self.definitions)
-            if (target := found.target) and target.step is not None and found.general:
-                self._latest = replace(found, skipped=tuple(self._own_lines.get(target.var, ())))
-        return self._latest
-
-    def _ruling(self, claim: Claim) -> Ruling:
-        found = self._read(claim)
-        first = self.samples.first
-        if found.is_circular(first) or ast.dump(parse(claim.left)) == ast.dump(parse(claim.right)):
-            raise Refused(f"{claim.left} stands on both sides, so the claim proves nothing")
-        tried, failures = trial(
-            self.samples.few if found.is_costly(first) else self.samples.ordinary, found.compare
-        )
-        if failures:
-            return Ruling(
-                claim, "wrong", f"the relative error is {failures[0][1].error:.2g}", found, failures
-            )
-        if not tried:
-            raise NotJudged("it speaks of no step or entry that the samples have")
-        if not convincing(tried):
-            raise NotJudged("rounding, or a true value that is not finite, hides whether it holds")
-        if self.samples.unvisited:
-            raise NotJudged(f"it held, but {self.samples.unvisited[0]}")
-        return Ruling(claim, "right", statement=found)
-
-    def holds(self, claim: Claim) -> bool:
-        """A quick way to `rule`, for claims that are likely to be wrong."""
-        if claim in self._rulings:
-            return self._rulings[claim].status == "right"
-        with contextlib.suppress(Misshapen, NotJudged, Refused, IndexError, ValueError, TypeError):
-            first = self._read(claim).compare(self.samples.first)
-            return not (first and first.differs) and self.rule(claim).status == "right"
-        return False
-
-    @functools.cached_property
-    def writer(self) -> Writer:
-        """Writes in the names that the claims use."""
-        preferred = {var: name for name, var in self.definitions.aliases.items()}
-        text = " ".join(map(str, self.claims))
-        for var in self.names.variables():
-            if (var.of or var).role == "preactivation" and self.names.spelled(var) in text:
-                preferred.setdefault(var, self.names.spelled(var))
-        for name in self.definitions.all:
-            if (equal := self.definitions.equals(name)) and (equal.of or equal).role == "preactivation":
-                preferred.setdefault(equal, name)
-                if equal.of is None:
-                    preferred.setdefault(gradient_of(equal), f"d{name}")
-        return Writer(self.names, preferred)
-
-    @functools.cached_property
-    def diagnoser(self) -> Diagnoser:
-        return Diagnoser(self.samples, self.writer)
-
-    def finding(self, ruling: Ruling, subject: str, line: int) -> Finding:
-        """A ruling, with everything that helps to mend a wrong claim."""
-        found = Finding(subject, ruling.status, line, ruling.reason)
-        if ruling.status != "wrong":
-            return found
-        costly = ruling.statement is not None and ruling.statement.is_costly(self.samples.first)
-        diagnosis = self._diagnosis(ruling)
-        vague = diagnosis is None or diagnosis.kind in ("other value", "other gradient", "assumption")
-        kind = None if vague or not diagnosis else diagnosis.kind
-        repaired = None if costly else self._repaired(ruling.claim, kind)
-        declarable = diagnosis and "declare" in diagnosis.text
-        if repaired and vague and not declarable and (diagnosis is None or repaired[1].kind != "other value"):
-            diagnosis = repaired[1]
-        correction = str(repaired[0]) if repaired else self._derived(ruling.claim)
-        return replace(
-            found,
-            diagnosis=diagnosis,
-            correction=correction,
-            counterexample=self._counterexample(ruling),
-            error=ruling.failures[0][1].error if ruling.failures else None,
-        )
-
-    def _place(self, target: Read) -> tuple[Var, Expr | None]:
-        """The variable that holds the left side, and its step. `dh[0]` is the initial state's gradient."""
-        start = self.names.edges.get((target.var, 1)) if target.step == 0 else None
-        return (start, None) if isinstance(start, Var) else (target.var, target.step)
-
-    def _diagnosis(self, ruling: Ruling) -> Diagnosis | None:
-        found = ruling.statement
-        if found is None or found.target is None:
-            return None
-        var, reads = self._place(found.target)[0], found.reads(ruling.failures[0][0])
-        trusted = frozenset(node for each in reads for node, _ in each if isinstance(node, Var))
-        samples = [sample for sample, _ in ruling.failures]
-        return self.diagnoser.diagnose(Suspect(var, lambda each: found.claimed(each, var), samples, trusted))
-
-    def _like(self, name: str, stepped: bool) -> list[str]:
-        def kind(var: Var) -> object:
-            return Read(var, STEP if stepped else None).shape(self.names), var.of is None
-
-        meaning = self.definitions.meaning(name) or self.names.lookup(name)
-        own = () if meaning is None else meaning.stepped if stepped else meaning.bare
-        return [
-            self.writer.preferred.get(each) or self.names.spelled(each)
-            for each in (self.names.variables() if own else ())
-            if each != own[0] and kind(each) == kind(own[0]) and (stepped or each.steps is None)
-            if (each.of or each) in self.writer.written or each in self.writer.preferred
-        ]
-
-    def _repaired(self, claim: Claim, kind: str | None) -> tuple[Claim, Diagnosis] | None:
-        edits = repairs(parse(claim.right), bool(self.truth.lengths), self._like)
-        for right, diagnosis in itertools.islice(edits, _MOST_REPAIRS * 300 // max(len(claim.right), 300)):
-            if kind in (None, diagnosis.kind) and self.holds(edited := replace(claim, right=right)):
-                return edited, diagnosis
-        return None
-
-    def _derived(self, claim: Claim) -> str | None:
-        """The true equation for a claim's left side. It is given only if it passes as a claim."""
-        if (target := self.target(claim)) is None:
-            return None
-        var, when = self._place(target)
-        step, definitions = self.truth.steps.get(var), self.truth.textbook.definitions
-        forms = (self._short_forms.get(var), step.simplified if step else None, definitions.get(var))
-        for value in filter(None, forms):
-            with contextlib.suppress(Unwritable, KeyError):
-                if self.holds(found := Claim(claim.left, self._written(value, var, when), claim.conditions)):
-                    return str(found)
-                if step and step.terminal and when == STEP:
-                    end, sign = (var.steps, "<") if step.terminal_last else (ONE, ">")
-                    if self.holds(found := replace(found, conditions=(f"t {sign} {end}",))):
-                        last = f"{self.writer.text(var, end)} = {self.writer.text(step.terminal, end)}"
-                        return f"{found}, and {last}"
-        return None
-
-    @functools.cached_property
-    def _short_forms(self) -> dict[Var, Node | None]:
-        """Forms such as p - y, which show only once the model has been rewritten."""
-        derivation = Derivation(self.truth.model)
-        return {step.target: step.simplified for step in derivation.steps} if derivation.rewrites else {}
-
-    def _written(self, value: Node, var: Var, when: Expr | None) -> str:
-        if when is None or var.steps is not None:
-            return self.writer.text(value, STEP if when is None else when)
-        if isinstance(value, Stack):
-            return self.writer.text(value.value, when)
-        axis = self.truth.time_of(var) or 0
-        stacks = [each for each in (value, *value.operands) if isinstance(each, Stack)]
-        if axis and stacks and variables(value) == variables(stacks[0]):
-            return self.writer.text(stacks[0].value, when)
-        return f"({self.writer.text(value)})[{':, ' * axis}{str(when).replace('#', '')}]"
-
-    def _counterexample(self, ruling: Ruling) -> Counterexample | None:
-        if (found := ruling.statement) is None:
-            return None
-        shortest = min(sample.steps for sample, _ in ruling.failures) or None
-        small = ((each, found.compare(each)) for each in self.samples.small(shortest))
-        sample, worst = next(
-            ((each, outcome) for each, outcome in small if outcome and outcome.differs),
-            min(ruling.failures, key=lambda each: each[0].elements),
-        )
-        return counterexample(sample, found.element(sample, worst), worst.got, worst.expected)
-
-    def unchecked(self, rulings: Iterable[Ruling], wrt: Iterable[str]) -> list[str]:
-        """The inputs whose whole gradient no line speaks of."""
-        covered = set()
-        for each in rulings:
-            target = each.statement.target if each.statement else self.target(each.claim)
-            if target and each.status != "not judged":
-                var, step = self._place(target)
-                if step is None or "#" in str(step):
-                    covered.add(var)
-        inputs = self.truth.forward.inputs
-        return [each.name for each in inputs if each.name in wrt and gradient_of(each) not in covered]
+_GRADIENT = re.compile(r"(?:d(?:L|J|[Ll]oss)_?d|grad_?|d_)(\w+)|(\w+)_grad")
 
 
 def _defines(judge: Judge, claim: Claim) -> str | None:
@@ -304,7 +62,7 @@ def _of_definition(judge: Judge, claim: Claim, name: str, used: bool) -> Ruling:
     if not used and not judge.definitions.meaning(f"d{name}"):
         hint = nearest(name, judge.names.known())
         return Ruling(claim, "not judged", f"no line uses {name}, which is not a name of the model{hint}")
-    return Ruling(claim, "not judged", f"it defines {name}, and is judged through the lines that use it")
+    return Ruling(claim, "not judged", f"{DEFINES} {name}, and is judged through the lines that use it")
 
 
 @contextlib.contextmanager
@@ -315,37 +73,62 @@ def _located(line: Line) -> Iterator[None]:
         raise Refused(f"line {line.number}: {str(error)[:300]}\n    {line.text[:200]}") from None
 
 
-def check_claims(
-    model: Model, given: object, wrt: Sequence[str], sizes: Mapping[str, int] | None, seed: int
-) -> Result:
-    lines, truth = lines_of(text_of(given, "claims")), Truth(model, unit=True)
-    names = Names(truth)
+def _respelled(claims: Sequence[Claim], names: Names) -> dict[Claim, Claim]:
+    """A name such as grad_W that no line uses can only be meant as the gradient dW."""
+    uses = Counter(word for each in claims for word in re.findall(r"\w+", each.right))
+    found = {}
+    for claim in claims:
+        name = claim.left.partition("[")[0]
+        if (spelling := _GRADIENT.fullmatch(name)) and not uses[name] and name not in names.own:
+            value = spelling[1] or spelling[2]
+            if value in names.own:
+                found[claim] = replace(claim, left=claim.left.replace(name, f"d{value}", 1))
+    return found
+
+
+def _read(given: object, names: Names) -> list[Line]:
+    """The lines, once none of them is refused for its syntax or its left side."""
+    lines = lines_of(text_of(given, "claims"))
+    respelled = _respelled([claim for line in lines for claim in line.claims], names)
+    lines = [replace(line, claims=tuple(respelled.get(x, x) for x in line.claims)) for line in lines]
     for line in lines:
         with _located(line), contextlib.suppress(NotJudged):
             for claim in line.claims:
-                parse(claim.right), (found := subject(claim)) and names.lookup(found[0])
-    judge = Judge(Samples(truth, sizes, seed), names, [claim for line in lines for claim in line.claims])
+                parse(claim.right)
+                if found := subject(claim):
+                    names.lookup(found[0])
+    return lines
+
+
+def _finding(judge: Judge, line: Line, used: set[str]) -> Finding:
+    """The worst that can be said of a line's claims. `used` are the definitions that other lines use."""
+    if not line.claims:
+        return Finding(line.text, "not judged", line.number, line.problem)
+    rulings = (
+        _of_definition(judge, each, name, name in used)
+        if (name := _defines(judge, each))
+        else judge.rule(each)
+        for each in line.claims
+    )
+    with _located(line):
+        return judge.finding(min(rulings, key=lambda each: _RANKS[each.status]), line.text, line.number)
+
+
+def check_claims(
+    model: Model, given: object, wrt: Sequence[str], sizes: Mapping[str, int] | None, seed: int
+) -> Result:
+    names = Names(Truth(model, unit=True))
+    lines = _read(given, names)
+    judge = Judge(
+        Samples(names.truth, sizes, seed), names, [claim for line in lines for claim in line.claims]
+    )
     for line in lines:
         with _located(line):
             for claim in line.claims:
-                _defines(judge, claim) or judge.rule(claim)
+                if not _defines(judge, claim):
+                    judge.rule(claim)
     judge = _with_blame(judge)
-    rulings = _rulings(judge)
-    used = {name for each in rulings.values() for name in each.uses}
-    findings = []
-    for line in lines:
-        with _located(line):
-            own = [
-                _of_definition(judge, each, name, name in used)
-                if (name := _defines(judge, each))
-                else rulings[each]
-                for each in line.claims
-            ]
-            if own:
-                findings.append(
-                    judge.finding(min(own, key=lambda each: _RANKS[each.status]), line.text, line.number)
-                )
-            else:
-                hint = "; write the whole sum on one line, with sum_t for steps" if "+=" in line.text else ""
-                findings.append(Finding(line.text, "not judged", line.number, f"it is not an equation{hint}"))
-    return Result(model.name, "claims", tuple(findings), judge.unchecked(rulings.values(), wrt), seed=seed)
+    rulings = _rulings(judge).values()
+    used = {name for each in rulings for name in each.uses}
+    findings = tuple(_finding(judge, line, used) for line in lines)
+    return Result(model.name, "claims", findings, judge.unchecked(rulings, wrt), seed=seed)

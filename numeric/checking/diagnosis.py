@@ -27,6 +27,7 @@ _CLOSE = {"float64": 1e-8, "float32": 2e-4}
 _NEAREST = 40
 """How many equations, counted back from the wrong gradient, are searched for the slip."""
 _MOST_OTHERS = 400
+_USUAL_FACTORS = (-sympy.S.One, sympy.S(2), sympy.S.Half)
 Assumption: TypeAlias = tuple[Callable[[Array], Array], str]
 Prediction: TypeAlias = Callable[[Sample], Array]
 
@@ -123,10 +124,22 @@ class _Case:
             scale = max(np.abs(got[said]).max(), 0 if true is None else np.abs(true[said]).max())
         return bool(gap <= self.close * scale and gap <= miss / 20)
 
+    def _true(self, sample: Sample) -> Array:
+        return sample.true[self.target]
+
+    @cached_property
+    def _right_on(self) -> list[Sample]:
+        """A few samples on which the user's numbers are the true ones."""
+        others = (each for each in self.diagnoser.samples.few if each not in self.suspect.samples)
+        found = ((each, self.suspect.got(each)) for each in others)
+        return [each for each, got in found if got is not None and self._same(got, self._true(each))]
+
     def reproduces(self, prediction: Prediction) -> bool:
-        return all(
-            self._same(got, prediction(each), each.true[self.target]) for each, got in self.got.items()
-        )
+        """Whether it has the user's wrong numbers, and changes little where the user is right."""
+        if not all(self._same(got, prediction(each), self._true(each)) for each, got in self.got.items()):
+            return False
+        pairs = ((self.suspect.got(each), prediction(each)) for each in self._right_on)
+        return not any(np.nanmax(np.abs(x - y)) > 0.01 * np.abs(y).max() + self.close for x, y in pairs)
 
     def diagnosis(self) -> Diagnosis | None:
         if not self.got:
@@ -150,13 +163,10 @@ class _Case:
 
     def _again(self) -> Diagnosis | None:
         """A slip that has already explained another gradient."""
-        return next(
-            (each.diagnosis for each in self.diagnoser.successes if self.reproduces(self._predicts(each))),
-            None,
-        )
+        return next((each.diagnosis for each in self.diagnoser.successes if self._explains(each)), None)
 
     def _zero(self) -> Diagnosis | None:
-        if any(np.nan_to_num(got).any() for got in self.got.values()):
+        if not self.reproduces(lambda each: np.zeros_like(self._true(each))):
             return None
         hidden = self._holds_with(None, np.ones_like, vanishing=True)
         return Diagnosis(
@@ -168,7 +178,7 @@ class _Case:
         def scaled(factor: Expr) -> Prediction:
             return lambda sample: float(sizes.evaluate(factor, sample.sizes)) * sample.true[self.target]
 
-        for factor in self._factors(lambda sample: 0, lambda sample: sample.true[self.target]):
+        for factor in self._factors(lambda sample: 0, self._true):
             if self.reproduces(scaled(factor)):
                 return factors.scaling("it", factor)
         seeds = self.truth.seeds
@@ -183,9 +193,7 @@ class _Case:
             yield from factors.like(ratio, [each.sizes for each in self.got], self.close)
 
     def _transposed(self) -> Diagnosis | None:
-        if self.target.ndim >= 2 and self.reproduces(
-            lambda each: np.swapaxes(each.true[self.target], -1, -2)
-        ):
+        if self.target.ndim >= 2 and self.reproduces(lambda each: np.swapaxes(self._true(each), -1, -2)):
             return Diagnosis("transpose", "it is the transpose of the right value")
         return None
 
@@ -236,6 +244,9 @@ class _Case:
     def _predicts(self, slip: Slip) -> Prediction:
         return lambda sample: self.diagnoser.predicted(slip, self.suspect, sample)
 
+    def _explains(self, slip: Slip) -> bool:
+        return self.reproduces(self._predicts(slip))
+
     def _slip(self, likely: bool) -> Diagnosis | None:
         if self.target.role != "gradient":
             return None
@@ -243,30 +254,19 @@ class _Case:
         for slip in self._candidates(likely):
             tried.append(slip)
             further = self.diagnoser.slips.to_the_start(slip) if self._is_start else None
-            if any(self.reproduces(self._predicts(each)) for each in (slip, further) if each):
+            if any(self._explains(each) for each in (slip, further) if each):
                 return self._found(slip)
-        for slip in tried:
-            for factor in (
-                self._factors(self._predicts(slip), lambda each: each.true[self.target])
-                if slip.scaled
-                else ()
-            ):
-                assert slip.scaled is not None
-                if self.reproduces(
-                    self._predicts(
-                        scaled := Slip(factors.scaling(slip.term, factor), slip.scaled(factors.exact(factor)))
-                    )
-                ):
-                    return self._found(scaled)
-        for slip in tried:  # In a recurrence the factor compounds, so that it cannot be read off.
-            for factor in (
-                (-sympy.S.One, sympy.S(2), sympy.S.Half) if slip.scaled and self.truth.lengths else ()
-            ):
-                assert slip.scaled is not None
-                if self.reproduces(
-                    self._predicts(scaled := Slip(factors.scaling(slip.term, factor), slip.scaled(factor)))
-                ):
-                    return self._found(scaled)
+        terms = [each for each in tried if each.scaled]
+        guesses = (
+            (slip, factor) for slip in terms for factor in self._factors(self._predicts(slip), self._true)
+        )
+        # In a recurrence the factor compounds, so that it cannot be read off.
+        usual = itertools.product(terms, _USUAL_FACTORS if self.truth.lengths else ())
+        for slip, factor in itertools.chain(guesses, usual):
+            assert slip.scaled is not None
+            scaled = Slip(factors.scaling(slip.term, factor), slip.scaled(factors.exact(factor)))
+            if self._explains(scaled):
+                return self._found(scaled)
         return None
 
     def _found(self, slip: Slip) -> Diagnosis:
@@ -281,7 +281,7 @@ class _Case:
         def alone(sample: Sample) -> Array:
             incoming = sample.point.seeds[0]
             if incoming.size > 200:
-                return self.got[sample]
+                return self.got.get(sample, self._true(sample))
             units = (
                 replace(sample.point, seeds=[each.reshape(incoming.shape)]) for each in np.eye(incoming.size)
             )
@@ -310,14 +310,19 @@ class _Case:
                 return False
         return True
 
+    def _holds_if_small(self, name: str | None) -> bool:
+        """Clipped code is right for any small numbers, whatever else is true of them."""
+        return self._holds_with(name, lambda x: x / (2 * np.abs(x).max() or 1))
+
     def _assumption(self, declarable: bool) -> Diagnosis | None:
         for var in self.truth.forward.inputs:
             spec = self.truth.model.specs[var.name]
             if var.classes is None and "mask" not in spec.properties:
                 for change, text in _declarable(var) if declarable else self._special_values(var):
-                    if self._holds_with(var.name, change):
+                    if self._holds_with(var.name, change) and not self._holds_if_small(var.name):
                         return Diagnosis("assumption", f"it holds only if {text}")
-        if not declarable and not self.truth.unit and self._holds_with(None, np.ones_like):
+        ones = not declarable and not self.truth.unit and self._holds_with(None, np.ones_like)
+        if ones and not self._holds_if_small(None):
             return Diagnosis("assumption", "it holds only if the incoming gradient is all ones")
         return None
 

@@ -26,7 +26,7 @@ def fitted(got: Array, without: Array, whole: Array, close: float) -> float | No
 def like(ratio: float, samples: Sequence[Mapping[str, int]], close: float) -> Iterator[Expr]:
     """Factors that come to `ratio` at the first sample's sizes, and are finite at the others'."""
     simple = sympy.S(Fraction(ratio).limit_denominator(12))
-    if is_simple := math.isclose(simple, ratio, rel_tol=close):
+    if is_simple := simple != 1 and math.isclose(simple, ratio, rel_tol=close):
         yield simple
     symbols = [sizes.size_symbol(name) for name in samples[0]][:8]
     counts = [sympy.Mul(*each) for n in (1, 2, 3) for each in itertools.combinations(symbols, n)]

@@ -29,7 +29,6 @@ from showgrad.numeric.checking.names import Meaning, Names, NotJudged, Refused
 from showgrad.numeric.checking.terms import Leaf, Read, Term, index_symbol
 from showgrad.numeric.functions import FUNCTIONS
 
-BARE = {"tr": FUNCTIONS["trace"], **FUNCTIONS}
 _SPACES = {"np": "np", "numpy": "np", "sg": "sg", "torch": "torch", "F": "F", "math": "math"}
 _COMBINATIONS: Mapping[str, Callable[..., Any]] = {
     "sum": np.sum,
@@ -149,16 +148,25 @@ class _Side(Reader):
         with self.located(tree):
             match tree:
                 case ast.Name(id=name):
-                    return BARE[name] if tree in self.callees and name in BARE else self._named(name)
+                    return (
+                        FUNCTIONS[name] if tree in self.callees and name in FUNCTIONS else self._named(name)
+                    )
                 case ast.Attribute(value=ast.Name(id="np"), attr="newaxis"):
                     return None
                 case ast.Attribute() if (found := self._of_library(tree)) is not None:
                     return found
+                case ast.BinOp(op=ast.Div(), right=below) if self._is_gradient(below):
+                    raise NotJudged("it divides by a gradient; write g dh/dW as chain(g, h, W)")
                 case ast.Subscript() if (found := self._subscripted(tree)) is not None:
                     return found
                 case ast.Call(func=ast.Name(id=name)) if (found := self._special(name, tree)) is not None:
                     return found
         return super().evaluate(tree)
+
+    def _is_gradient(self, tree: ast.expr) -> bool:
+        name = tree.value if isinstance(tree, ast.Subscript) else tree
+        meaning = self.names.lookup(name.id) if isinstance(name, ast.Name) else None
+        return bool(meaning and any(each.of for each in (*meaning.bare, *meaning.stepped)))
 
     def _named(self, name: str) -> Value:
         scope = self.scope
@@ -176,11 +184,17 @@ class _Side(Reader):
             return Opaque("library")
         if name == "I" and scope.identity is not None:
             return OPERATIONS["sg", "eye"](scope.identity)
-        if name in BARE or name in formula.NUMBERS:
-            return BARE.get(name) or imported(formula.NUMBERS[name])
+        if name in FUNCTIONS or name in formula.NUMBERS:
+            return FUNCTIONS.get(name) or imported(formula.NUMBERS[name])
+        if name == "float":
+            return imported(float)
+        if name == "dy" and len(self.names.seeds) == 1:
+            raise NotJudged("dy is not a name of the model; the incoming gradient is dout")
         if name == "t" and self.names.truth.lengths:
             raise NotJudged("t is on the right but not on the left; add the steps up with sum_t(...)")
-        raise NotJudged(f"{name} is not a name of the model{nearest(name, [*self.names.known(), *BARE])}")
+        raise NotJudged(
+            f"{name} is not a name of the model{nearest(name, [*self.names.known(), *FUNCTIONS])}"
+        )
 
     def _read(self, name: str, key: ast.expr | None) -> Node | None:
         """A named value, bare or at a step. None if the name or the key is no such thing."""
@@ -237,8 +251,8 @@ class _Side(Reader):
 
     def _subscripted(self, tree: ast.Subscript) -> Node | None:
         keys = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
-        stepwise = isinstance(tree.value, ast.Name) and not isinstance(tree.slice, ast.Tuple | ast.Slice)
-        if stepwise and (found := self._read(tree.value.id, tree.slice)):  # type: ignore[attr-defined]
+        stepwise = not isinstance(tree.slice, ast.Tuple | ast.Slice)
+        if stepwise and isinstance(tree.value, ast.Name) and (found := self._read(tree.value.id, tree.slice)):
             return found
         if not self.scope.ranges and not self.scope.opening:
             return None
@@ -309,7 +323,9 @@ class _Side(Reader):
                 ends = [ONE, *self.names.truth.lengths]
             first, last = ends or self.scope.range(index)
         finally:
-            ranges.pop(index) if outer is None else ranges.update({index: outer})
+            del ranges[index]
+            if outer is not None:
+                ranges[index] = outer
         count = sympy.expand(last - first + 1)
         require(how != "stack" or "#" not in str(count), "a stack must have the same length throughout")
         shape = (count, *term.node.shape) if how == "stack" else term.node.shape
@@ -343,7 +359,7 @@ class _Side(Reader):
 
     def _slope(self, function: ast.expr, argument: ast.expr, *others: ast.expr) -> Node:
         """The derivative of an entrywise function, at `argument`."""
-        operation, x = operation_of(BARE.get(ast.unparse(function))), tensor(self.evaluate(argument))
+        operation, x = operation_of(FUNCTIONS.get(ast.unparse(function))), tensor(self.evaluate(argument))
         if operation is None:
             raise NotJudged(f"{ast.unparse(function)} is not a function")
         stand_in = Var(x.shape, None, (), "slope", "input")

@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeAlias
 from showgrad.numeric.verification import tables
 
 VERSION = 1
+DEFINES = "it defines"
+"""How the reason begins for a line that only gives a name to a value."""
 _MOST_SHOWN = 40
 """How many numbers of a counterexample's inputs are printed. The JSON has them all."""
 
@@ -131,6 +133,12 @@ class Result:
         found = (each.line or each.subject for each in self.findings if each.status == "wrong")
         return list(dict.fromkeys(found))
 
+    @property
+    def unjudged(self) -> list[int]:
+        """The lines with an equation that could not be judged. A definition is judged through its uses."""
+        found = (each for each in self.findings if each.status == "not judged" and "=" in each.subject)
+        return list(dict.fromkeys(x.line for x in found if x.line and not x.reason.startswith(DEFINES)))
+
     def summary(self) -> str:
         statuses: tuple[Status, ...] = ("right", "wrong", "not judged")
         return f"{self.model}: {', '.join(f'{self.count(each)} {each}' for each in statuses)}"
@@ -155,6 +163,8 @@ class Result:
                 )
                 notes.append("\n    ".join([title, *each.details()]))
         unchecked = [f"Not checked: the gradient of {', '.join(self.unchecked)}."] if self.unchecked else []
+        if self.unjudged:
+            unchecked.append(f"Not judged, so perhaps wrong: line {', '.join(map(str, self.unjudged))}.")
         return [*notes, *self.remarks, *unchecked]
 
     def __str__(self) -> str:
@@ -178,6 +188,7 @@ class Result:
             "version": VERSION,
             "ok": self.ok,
             "wrong": self.wrong,
+            "unjudged": self.unjudged,
             "counts": counts,
             **_plain(asdict(self)),
         }

@@ -12,15 +12,19 @@ from showgrad.derive import sizes
 from showgrad.derive.errors import InputError
 from showgrad.derive.signature import Binding, Spec
 from showgrad.derive.sizes import LEADING
+from showgrad.numeric.checking import kinks
 from showgrad.numeric.checking.result import Counterexample
 from showgrad.numeric.checking.truth import Sample, Truth
 from showgrad.numeric.eager import Array
 from showgrad.numeric.verification import sizing
-from showgrad.numeric.verification.branches import Branch, branches, choices
+from showgrad.numeric.verification.branches import Branch, branches
 from showgrad.numeric.verification.point import Point
 from showgrad.numeric.verification.sampling import Inputs, Sampler, draw_seeds
 
-_MOST_ELEMENTS = 300_000
+_AFFORDABLE = 300_000
+"""A sample with more elements than this is taken only if the user fixed its sizes."""
+_MOST_ELEMENTS = 20_000_000
+_MOST_KINKS = 8
 _SCALES = (1.0, 10.0, 0.01, 100.0, 1e-4, 1e3, 1e-7, 1e-14)
 """Where to look for a branch that ordinary inputs do not take."""
 
@@ -97,7 +101,10 @@ class Samples:
     def first(self) -> Sample:
         """The most telling sample: no two axes have the same size, and a loop has several steps."""
         wanted = self._distinct(4)
-        sizing.fitted(self.model, wanted, self.fixed)
+        if self._elements(sizing.fitted(self.model, wanted, self.fixed)) > _MOST_ELEMENTS:
+            raise InputError(
+                f"a check is limited to {_MOST_ELEMENTS} elements in a forward pass; use smaller sizes"
+            )
         if (found := self.draw(wanted, tries=200)) is None:
             raise InputError(
                 f"found no inputs at which {self.model.name} has finite gradients; "
@@ -119,10 +126,12 @@ class Samples:
             (self._sizes([2, 3, 4], 2), 1, 0.01, 1.0),
             (self._sizes([16, 17, 19, 33] if self.wide else [5, 6, 7], 2), 1, 1.5, 1.0),
         ]
-        for wanted, *how in schedule:
-            found.append(self.draw(wanted if self._affordable(wanted) else self.first.sizes, *how))  # type: ignore[arg-type]
+        for wanted, axes, scale, loudness in schedule:
+            affordable = self._elements(wanted) <= _AFFORDABLE
+            found.append(self.draw(wanted if affordable else self.first.sizes, axes, scale, loudness))
         samples = [each for each in found if each]
         self._needed = [each for each in samples if self._visits(each)] + list(self._further())
+        self._needed += self._beside_kinks()
         return list(dict.fromkeys(samples + self._needed))
 
     @property
@@ -130,30 +139,40 @@ class Samples:
         """The first of the ordinary samples, and those that take a new branch."""
         return list(dict.fromkeys(self.ordinary[:3] + self._needed))
 
-    def _affordable(self, wanted: Mapping[str, int]) -> bool:
+    def _elements(self, wanted: Mapping[str, int]) -> int:
         shapes = (sizes.concrete(each.shape, {**wanted, **self.fixed}) for each in self.truth.values)
-        return sum(map(math.prod, shapes)) <= _MOST_ELEMENTS
+        return sum(map(math.prod, shapes))
 
     def _visits(self, sample: Sample) -> bool:
         """Strike off the branches that a sample takes, and say whether any was new."""
-        written = sample.point.interpret(self.model.program, sample.true.arithmetic)
-        before, taken = self.unvisited, choices(written, [each.taken for each in self.unvisited])
+        before, taken = self.unvisited, kinks.taken(sample.point, self.unvisited)
         self.unvisited = [each for each, where in zip(before, taken, strict=True) if not where.any()]
         return len(self.unvisited) < len(before)
 
-    def _further(self) -> Iterator[Sample]:
+    def _varied(self) -> Iterator[Sample]:
+        """Samples with the sizes of the first, in many styles and scales."""
         ways = [(style, scale) for scale in _SCALES for style in ("normal", "large", "negative", "ties")]
         recipes = [self.sampler.uniform(*way) for way in ways if way[0] != "ties"]
         for _ in range(40):
             picks = self.rng.integers(-len(ways), len(ways), len(self.model.specs))
             recipes.append({name: ways[max(n, 0)] for name, n in zip(self.model.specs, picks, strict=True)})
         binding = self.first.point.binding
-        for recipe in recipes:
-            if not self.unvisited:
-                return
-            sample = self._sample(binding, self.sampler.draw(binding, recipe, self.rng))
+        return (self._sample(binding, self.sampler.draw(binding, each, self.rng)) for each in recipes)
+
+    def _further(self) -> Iterator[Sample]:
+        for sample in self._varied() if self.unvisited else ():
             if sample.usable() and self._visits(sample):
                 yield sample
+            if not self.unvisited:
+                return
+
+    def _beside_kinks(self) -> list[Sample]:
+        """Samples just on either side of each condition, where a misplaced threshold shows."""
+        if not (ways := branches(self.model)):
+            return []
+        ends = (each.point for each in itertools.islice(self._varied(), 3 * len(_SCALES)))
+        points = itertools.islice(kinks.beside(self.first.point, ends, ways), 2 * _MOST_KINKS)
+        return [sample for sample in map(self.at, points) if sample.usable()]
 
     def square(self) -> list[Sample]:
         """Samples whose axes all have one size, on which code with a wrong transpose still runs."""

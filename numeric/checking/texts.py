@@ -1,34 +1,23 @@
-"""The text of a user's claims or notes."""
+"""The text of a user's claims or notes, which may be given as it is or by a path."""
 
 import os
-from pathlib import Path
 
 from showgrad.derive.errors import InputError
+from showgrad.numeric.files import path_of, read_text
 
-LARGEST = 20_000_000
+NOTES = (".md", ".markdown", ".tex")
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(LARGEST + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it with that encoding") from None
-    if len(text) > LARGEST:
-        raise InputError(f"{path} is too long: a file is limited to {LARGEST} characters")
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text; save it with that encoding")
-    return text
+def is_path(given: object) -> bool:
+    """A string with no equation in it may name a file."""
+    if isinstance(given, str) and "=" not in given and "\n" not in given:
+        return given.lower().endswith((*NOTES, ".txt")) or os.path.isfile(given)
+    return isinstance(given, os.PathLike)
 
 
 def text_of(given: object, what: str) -> str:
-    """A path's content, or text itself. A string with no equation in it may name a file."""
-    if isinstance(given, os.PathLike) or (
-        isinstance(given, str) and "=" not in given and os.path.isfile(given)
-    ):
-        return read_text(Path(given))
+    if is_path(given):
+        return read_text(path_of(given))
     if not isinstance(given, str):
         raise InputError(f"{what} must be text or a path, not {type(given).__name__}")
     return given

@@ -1,6 +1,7 @@
 """Judging a whole document: its convention, and a finding for each equation."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -17,17 +18,18 @@ from showgrad.notes.symbols import Symbols
 from showgrad.numeric.checking.names import Names, NotJudged
 from showgrad.numeric.checking.result import Finding, Result
 from showgrad.numeric.checking.samples import Samples
-from showgrad.numeric.checking.texts import text_of
+from showgrad.numeric.checking.texts import is_path, text_of
 from showgrad.numeric.checking.truth import Truth
 
 MOST_EQUATIONS = 5_000
 _MOST_TRIED = 12
+_OPERATOR = re.compile(r"(\\q?quad|\s)*([-+−]|\\(odot|cdot|times)\b)")
 _DERIVATION = {"Forward pass", "Backward pass", "Closed forms", "Summary"}
 _REPORT = {"Symbols and shapes", "Forward pass", "Backward pass", "Verification"}
 _LAYOUTS = {
     Layout(
         everything=True
-    ): "every matrix is the transpose of the model's, so that products come in reverse order",
+    ): "every matrix is the transpose of the model's, so products come in reverse order",
     Layout(weights=True): "each weight matrix is the transpose of the model's",
     Layout(True, True): "the weights are as in the model, and its rows are columns",
 }
@@ -75,6 +77,19 @@ def _of_wrong(judge: Judge, equation: Equation, link: Link) -> Finding:
     return replace(found, status="wrong", reason=reason, diagnosis=diagnosis, correction=correction)
 
 
+def _continued(formulas: Sequence[Formula]) -> list[tuple[Formula, Formula]]:
+    """Each formula, and the same with the displays that go on from it, as `$$+ b$$` does from `$$a$$`."""
+    found: list[tuple[Formula, Formula]] = []
+    for each in formulas:
+        goes_on = each.display and "=" not in each.tex and _OPERATOR.match(shown(each.tex))
+        if goes_on and found and found[-1][0].display and found[-1][0].passage == each.passage:
+            first, whole = found.pop()
+            found.append((first, replace(whole, tex=f"{whole.tex}\n{each.tex}")))
+        else:
+            found.append((each, each))
+    return found
+
+
 class Notes:
     """A document, judged against a model. `verdicts` holds the findings on each of its formulas."""
 
@@ -87,8 +102,12 @@ class Notes:
         sizes: Mapping[str, int] | None,
         seed: int,
     ) -> None:
+        if not isinstance(names or {}, Mapping) or not all(
+            isinstance(each, str) for pair in (names or {}).items() for each in pair
+        ):
+            raise InputError(f'names must map symbols to names, as in {{"U": "W_hh"}}, not {names!r}')
         text = text_of(given, "notes")
-        suffix = PurePath(str(given)).suffix.lower() if text is not given else ""
+        suffix = PurePath(str(given)).suffix.lower() if is_path(given) else ""
         self.document = document.read(
             text, latex=suffix == ".tex" or (not suffix and "\\begin{document}" in text)
         )
@@ -119,11 +138,11 @@ class Notes:
 
     def _equations(self, symbols: Symbols) -> list[tuple[Formula, Equation]]:
         found: list[tuple[Formula, Equation]] = []
-        for formula in self.document.formulas:
+        for formula, whole in _continued(self.document.formulas):
             if not (marks := MARK.findall(formula.tex)):
                 continue
             try:
-                own, reason = equations(formula, symbols.words, symbols.indices), "it is not an equation"
+                own, reason = equations(whole, symbols.words, symbols.indices), "it is not an equation"
             except NotJudged as error:
                 own, reason = [], str(error)
             for each in own:

@@ -21,8 +21,11 @@ _REACHES = {
 }
 
 
-def _after_d(tokens: Tokens) -> Tokens | None:
-    return tokens[1:] if tokens and tokens[0].text in ("partial", "d") and not tokens[0].bold else None
+def _after_d(parts: tuple[Tokens, ...]) -> list[Tokens | None]:
+    """A fraction's parts without their ∂ or d. In δL/δW, a δ stands for it."""
+    variation = flat(parts[0][:2]).removeprefix("delta") in LOSSES
+    signs = ("partial", "d", "delta") if variation else ("partial", "d")
+    return [each[1:] if each and each[0].text in signs and not each[0].bold else None for each in parts]
 
 
 def _alone(term: Term) -> Sum:
@@ -34,7 +37,7 @@ def read(reader: "Translator", term: Term) -> tuple[Piece, Term] | None:
     first, rest = term[0], term[1:]
     head, scripts = first.head, Scripts.of(first.scripts)
     if head.kind == "frac":
-        above, below = map(_after_d, head.parts)
+        above, below = _after_d(head.parts)
         if above is None or not below:
             return None
         if any(each[:1] and each[0].kind == "SUP" for each in (above, below)) or "partial" in flat(below):
@@ -96,7 +99,8 @@ def _is_loss(reader: "Translator", factor: Factor) -> bool:
     scripts, outputs = Scripts.of(factor.scripts), reader.truth.forward.outputs
     found = reader.symbols.values.get(key_of(factor.head, scripts))
     if found is not None:
-        return reader.truth.scalar and reader.names.lookup(found).bare == outputs  # type: ignore[union-attr]
+        meaning = reader.names.lookup(found)
+        return reader.truth.scalar and meaning is not None and meaning.bare == outputs
     return factor.head.text in LOSSES and not scripts.below and not factor.head.accents
 
 
@@ -153,7 +157,9 @@ def _whole(reader: "Translator", piece: Piece) -> tuple[Piece, list[str]]:
 def _local(reader: "Translator", above: Piece, below: Piece) -> Piece:
     """The derivative of one value with respect to another."""
     (of, rows), (by, columns) = _whole(reader, above), _whole(reader, below)
-    reach = list(_REACHES)[reader.reading.choose("reach", "convention", *_REACHES.values())]
+    # Any derivative is zero if enough is held fixed, so a claim that one is must allow every path.
+    reaches = {"total": ""} if reader.vanishing else _REACHES
+    reach = list(reaches)[reader.reading.choose("reach", "convention", *reaches.values())]
 
     def linear(gradient: Piece) -> Piece:
         how = "" if reach == "step" else f", {reach!r}"

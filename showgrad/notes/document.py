@@ -5,6 +5,7 @@ read back from what pandoc finds.
 """
 
 import json
+import os
 import re
 import subprocess
 from collections import Counter
@@ -19,10 +20,8 @@ MOST_LINES = 130_000
 _FIRST_MARK = 0xF0000
 MARK = re.compile("[\U000f0000-\U0010ffff]")
 _SECONDS = 20
-_MOST_EXPANSIONS = 2_000
-_DEFINITION = re.compile(
-    r"\\(?:(?:re)?newcommand\*?|def)\{?(\\[A-Za-z]+)((?:(?!\\(?:(?:re)?newcommand|def)\b).){0,2000})"
-)
+_CHARACTERS_A_SECOND = 30_000
+"""Far fewer than pandoc reads of real notes."""
 _MARKDOWN = (
     "markdown+tex_math_single_backslash+tex_math_double_backslash+lists_without_preceding_blankline"
     "-yaml_metadata_block-simple_tables-multiline_tables-grid_tables-citations-blank_before_header-smart"
@@ -34,8 +33,10 @@ _ENVIRONMENT = re.compile(
 )
 MACRO = re.compile(r"\\(?:(?:re)?newcommand|def|DeclareMathOperator)(?![A-Za-z])")
 _LOOKS_LIKE_MATHS = re.compile(
-    r"\$.*=|=.*\$|\\(frac|partial|odot|nabla|sigma|tanh|top|mathbf)(?![A-Za-z])|[_^]\{"
+    r"\$.*=|=.*\$|\\(frac|partial|odot|nabla|sigma|tanh|top|mathbf)(?![A-Za-z])|[_^]\{|&=|\^T"
 )
+_INLINE = re.compile(r"\$\$[^$]*\$\$|(?<![\\$])\$([^$]+)\$")
+_BOX = re.compile(r"\\(?:fbox|resizebox\*?\{[^{}]*\}\{[^{}]*\}|(?:only|uncover|visible|onslide)<[^<>]*>)\{")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,23 +73,20 @@ def pandoc(arguments: Sequence[str], source: str) -> str:
     import pypandoc
 
     command = [pypandoc.get_pandoc_path(), "+RTS", "-M400m", "-RTS", "--sandbox", "--quiet", *arguments]
+    if os.name == "posix":  # Processor time, unlike the time that passes, does not depend on the load.
+        budget = 1 + len(source) // _CHARACTERS_A_SECOND
+        command = ["/bin/sh", "-c", f'ulimit -t {budget}; exec "$0" "$@"', *command]
+    endless = InputError("cannot read the notes: a macro expands too far, or brackets are nested too deeply")
     try:
         run = subprocess.run(
-            command,
-            input=source,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_SECONDS,
-            check=False,
+            command, input=source, capture_output=True, encoding="utf-8", errors="replace", timeout=_SECONDS
         )
     except subprocess.TimeoutExpired:
-        raise InputError(
-            f"cannot read the notes within {_SECONDS} s; does a macro expand without end?"
-        ) from None
+        raise endless from None
+    if run.returncode < 0 or "Heap" in run.stderr:
+        raise endless
     if run.returncode:
-        cause = "a macro or the nesting is too large" if "Heap" in run.stderr else MARK.sub("", run.stderr)
-        raise InputError(f"cannot read the notes: {' '.join(cause.split())[:300]}")
+        raise InputError(f"cannot read the notes: {' '.join(MARK.sub('', run.stderr).split())[:300]}")
     return run.stdout
 
 
@@ -107,15 +105,13 @@ def nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 def _as_typed(line: str) -> str:
     """Notebooks allow what pandoc does not: indented mathematics, and spaces just inside `$`."""
-    parts = line.split("$")
-    if len(parts) % 2 and "$$" not in line:
-        line = "$".join(each.strip() if n % 2 and "=" in each else each for n, each in enumerate(parts))
+    line = _INLINE.sub(lambda found: f"${found[1].strip()}$" if "=" in (found[1] or "") else found[0], line)
     return line.lstrip() if _OPENS.search(line) else line
 
 
 def _unboxed(line: str) -> str:
     """Pandoc skips what is in a box, and would see two formulas where a line may break."""
-    return re.sub(r"\$\\allowbreak\s*\$", "", line).replace("\\fbox{", "\\par {")
+    return _BOX.sub(r"\\par {", re.sub(r"\$\\allowbreak\s*\$", "", line))
 
 
 def _marked(number: int, line: str) -> str:
@@ -140,23 +136,10 @@ def _parsed(source: str, latex: bool) -> Any:
         raise InputError("cannot read the notes: they are nested too deeply") from None
 
 
-def _check_growth(text: str) -> None:
-    """Refuse at once the two things that are known to keep pandoc busy without end."""
-    uses = {name: re.findall(r"\\[A-Za-z]+", body) for name, body in _DEFINITION.findall(text)}
-    sizes = dict.fromkeys(uses, 1)
-    for _ in range(20):
-        sizes = {name: 1 + sum(sizes.get(x, 0) for x in used if x != name) for name, used in uses.items()}
-        if max(sizes.values(), default=0) > _MOST_EXPANSIONS:
-            raise InputError(f"cannot read the notes: a macro is limited to {_MOST_EXPANSIONS} expansions")
-    if re.search(r"(\[\s?){20}", text):
-        raise InputError("cannot read the notes: square brackets are nested too deeply")
-
-
 def read(text: str, latex: bool) -> Document:
     lines = re.split(r"\r\n|\r|\n", MARK.sub("", text.replace("\ufeff", "")))
     if len(text) > LONGEST or len(lines) > MOST_LINES:
         raise InputError(f"notes are limited to {LONGEST} characters and {MOST_LINES} lines")
-    _check_growth(text)
     source = "\n".join(
         _marked(n, (_unboxed if latex else _as_typed)(line)) for n, line in enumerate(lines, 1)
     )
@@ -178,12 +161,7 @@ def read(text: str, latex: bool) -> Document:
             formulas.append(Formula(*found, node, headings[-1], passage))
         if node["t"] in ("Math", "Code", "CodeBlock") or _as_formula(node) or _is_comment(node):
             seen.update(map(line_of, MARK.findall(node["c"][1])))
-    missed = {
-        number: line.strip()
-        for number, line in enumerate(lines, 1)
-        if not seen[number] or (line.count("$") % 2 and seen[number] < len(_MARKED.findall(line)))
-        if _is_equation(line, latex)
-    }
+    missed = {n: line.strip() for n, line in enumerate(lines, 1) if _is_missed(line, latex, seen[n])}
     return Document(tree, formulas, headings, missed, latex and bool(re.search(r"\\(input|include)\{", text)))
 
 
@@ -191,7 +169,13 @@ def _is_comment(node: dict[str, Any]) -> bool:
     return node["t"] in ("RawBlock", "RawInline") and node["c"][1].startswith("<!--")
 
 
-def _is_equation(line: str, latex: bool) -> bool:
-    line = re.split(r"(?<!\\)%", line)[0] if latex else line
-    rest = re.sub(r"\\\$|\$[^$=]+\$", "", line[:2000])
-    return "=" in rest and not MACRO.search(rest) and bool(_LOOKS_LIKE_MATHS.search(rest))
+def _is_missed(line: str, latex: bool, seen: int) -> bool:
+    """Whether a line looks like an equation that pandoc did not find. It found `seen` of the line's marks."""
+    line = (re.split(r"(?<!\\)%", line)[0] if latex else line)[:2000]
+    rest = re.sub(r"\\\$|\$[^$=]+\$", "", line)
+    if "=" not in rest or MACRO.search(rest) or not _LOOKS_LIKE_MATHS.search(rest):
+        return False
+    if line.count("$") % 2:
+        return seen < len(_MARKED.findall(line))
+    spans = (found[0].removesuffix("$") for found in _INLINE.finditer(line))
+    return not seen or seen < sum(len(_MARKED.findall(each)) for each in spans)

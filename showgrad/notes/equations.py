@@ -1,5 +1,6 @@
 """The separate equations in one formula: its rows, what continues them, and the conditions beside them."""
 
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,8 @@ from showgrad.notes.document import MARK, Formula
 from showgrad.notes.tokens import Token, Tokens, flat, plain, split, tokens_of
 
 _JOINS = ("SIGN", "TIMES", "RELATION")
-_CONDITIONAL = re.compile(r"\s*(if|when|for(?!\s+(all|each|every|any)\b)|assuming|provided|at)\b", re.I)
+_BETWEEN = ("prose", "gap", "column")
+_CONDITIONAL = re.compile(r"\s*(if|when|for(?!\s+(all|each|every|any|which)\b)|assuming|provided|at)\b", re.I)
 _WRAPPERS = re.compile(r"(\{|\\(math[a-z]+|boldsymbol|bm|vec|left)\s*)+$")
 _LAYOUT = re.compile(r"\\(begin|end)\{(?!d?cases|array)\w+\*?\}|\\(tag|label)\*?\{[^{}]*\}|\\nonumber")
 
@@ -63,7 +65,10 @@ def _statements(tokens: Tokens, indices: Collection[str]) -> list[Tokens]:
     """Rows, joined where one continues the one before."""
     rows: list[list[Token]] = [[]]
     for each in _opened(tokens):
-        rows.append([]) if each.kind == "row" else rows[-1].append(each)
+        if each.kind == "row":
+            rows.append([])
+        else:
+            rows[-1].append(each)
     joined: list[list[Token]] = []
     for row in rows:
         solid = [each for each in row if each.kind not in ("column", "gap")]
@@ -76,6 +81,18 @@ def _statements(tokens: Tokens, indices: Collection[str]) -> list[Tokens]:
         else:
             joined.append(row)
     return [tuple(each) for each in joined]
+
+
+def _without_remarks(row: Tokens) -> Tokens:
+    """Words in the middle of a sum, as in a (from above) + b, do not end it."""
+    kept: list[Token] = []
+    for token in row:
+        if token.kind == "SIGN":
+            words = [*itertools.takewhile(lambda each: each.kind in _BETWEEN, reversed(kept))]
+            if any(each.kind == "prose" and each.text.strip().startswith("(") for each in words):
+                del kept[-len(words) :]
+        kept.append(token)
+    return tuple(kept)
 
 
 def _segments(row: Tokens) -> Iterator[Tokens]:
@@ -105,7 +122,7 @@ def equations(formula: Formula, words: Collection[str], indices: Collection[str]
     found: list[Equation] = []
     source, rows = plain(formula.tex), _statements(tokens_of(formula.tex, words), indices)
     starts: list[int] = []
-    for row in rows:
+    for row in map(_without_remarks, rows):
         own: Equation | None = None
         conditional = False
         for segment in _segments(row):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MODEL = "the model"
 _WRITTEN_OUT = {"Phi": "(erfc(-{} / sqrt(2)) / 2)", "sech": "(1 / cosh({}))"}
+_POOLS = {"maxpool": "max_pool", "route": "max_pool", "avgpool": "avg_pool", "spread": "avg_pool"}
 _SETTINGS = {"s": "stride", "p": "padding", "d": "dilation", "g": "groups"}
 
 
@@ -126,7 +127,7 @@ def read(reader: "Translator", first: Factor, rest: Term, primes: int = 0) -> tu
     else:
         argument, rest = reader.operand(rest)
         arguments, after = [argument], ()
-    if name in ("conv", "corr", "route", "spread", "maxpool", "avgpool"):
+    if name in ("conv", "corr", *_POOLS):
         value, powers = _sliding(reader, name, scripts, arguments), Scripts()
     else:
         value = _call(reader, name, scripts, arguments, primes)
@@ -159,10 +160,8 @@ def _call(reader: "Translator", name: str, scripts: Scripts, arguments: list[Pie
         sizes = ", ".join(reader.position(syntax.parse(each)).text for each in extents)
         return reader.measured(f"reshape({solid(first).text}, ({sizes},))")
     if name in ("softmax", "cumsum") and re.fullmatch(r"\d?", below):
-        return replace(
-            solid(first),
-            text=f"{name}({first.text}{f', axis={below or -1}' * bool(below or name == 'cumsum')})",
-        )
+        axis = f", axis={below or -1}" if below or name == "cumsum" else ""
+        return replace(solid(first), text=f"{name}({first.text}{axis})")
     if below and name not in reader.symbols.functions.values():
         raise NotJudged(f"cannot read the subscript of {name}")
     if name in ENTRYWISE.values():
@@ -206,9 +205,7 @@ def _sliding(reader: "Translator", name: str, scripts: Scripts, arguments: Seque
         else:
             kernel.append(str(tuple(int(each.text) for each in item if each.kind == "number")))
     texts, rank = [solid(each).text for each in arguments], len(arguments[0].shape) - 2
-    function = {"maxpool": "max_pool", "route": "max_pool", "avgpool": "avg_pool", "spread": "avg_pool"}.get(
-        name, "conv"
-    )
+    function = _POOLS.get(name, "conv")
 
     def forward(*operands: str) -> str:
         return f"{function}{rank}d({', '.join([*operands, *kernel, *settings])})"
@@ -221,9 +218,8 @@ def _sliding(reader: "Translator", name: str, scripts: Scripts, arguments: Seque
     if name == "route":
         return reader.measured(f"pullback({forward('_')}, {texts[1]}, {gradient.text})")
     operands = {"corr": (texts[0], "_"), "conv": ("_", texts[-1]), "spread": ("_",)}[name]
-    for (
-        var
-    ) in reader.truth.values:  # The notation leaves the result's shape unsaid; it is that of some value.
+    # The notation leaves the result's shape unsaid; it is that of some value.
+    for var in reader.truth.values:
         like = reader.names.spelled(var) + "[1]" * (var.steps is not None)
         try:
             if var.ndim == rank + 2 and var.classes is None:

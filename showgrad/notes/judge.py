@@ -8,7 +8,7 @@ from typing import Any
 from showgrad.derive.errors import InputError
 from showgrad.derive.nodes import Var
 from showgrad.derive.sizes import Expr, Shape
-from showgrad.numeric.checking import claims
+from showgrad.numeric.checking import judge
 from showgrad.numeric.checking.lines import Claim
 from showgrad.numeric.checking.names import Names, NotJudged
 from showgrad.numeric.checking.reading import Misshapen, Scope, parse
@@ -17,7 +17,7 @@ from showgrad.numeric.checking.terms import Read, Term, index_symbol
 from showgrad.numeric.checking.truth import Truth
 
 
-class Judge(claims.Judge):
+class Judge(judge.Judge):
     @cached_property
     def _special_cases(self) -> dict[object, "Judge"]:
         return {}

@@ -20,9 +20,10 @@ from showgrad.notes.references import Definition
 from showgrad.notes.symbols import Key, Scripts, Symbols, key_of
 from showgrad.notes.tokens import Token, Tokens, flat
 from showgrad.notes.translation import Translator
-from showgrad.numeric.checking.claims import Ruling
+from showgrad.numeric.checking.judge import Ruling
 from showgrad.numeric.checking.lines import Claim
 from showgrad.numeric.checking.names import NotJudged, Refused
+from showgrad.numeric.checking.result import DEFINES
 from showgrad.numeric.checking.writing import unparse
 
 _ZERO = (Token("number", "0"),)
@@ -71,6 +72,7 @@ class Reader:
 
     def _claim(self, reading: Reading, equation: Equation, first: Tokens, second: Tokens) -> Claim:
         reader = self._translator(reading, equation)
+        reader.vanishing = flat(second) == "0"
         tree = functions.bind_arguments(reader, syntax.parse(first), second)
         with reader.setting(opening=True):
             left = reader.sum(tree)
@@ -202,36 +204,30 @@ class Reader:
     def _definition(self, equation: Equation) -> str:
         """Learn a symbol that the model lacks from an equation that has it alone on the left."""
         with contextlib.suppress(NotJudged, Refused, RecursionError):
-            (factor,) = factors if len(factors := syntax.parse(equation.sides[0]).factors) == 1 else (None,)
-            if factor is None or factor.head.kind != "name":
-                return ""
-            scripts, reader = Scripts.of(factor.scripts), self._translator(Reading(self.layout), equation)
-            step, own = (
-                reader.step(scripts)
-                if "t" in (flat(x).strip("(") for x in (*scripts.below, *scripts.above))
-                else (None, scripts)
-            )
-            key, value = key_of(factor.head, own), syntax.parse(equation.sides[1])
-            with reader.setting(indices={"t": "t"} if step else {}):
-                piece = solid(reader.sum(value))
-            named = self.judge.is_value(piece.text, ["t"])
-            if key in self.defined or not (
-                self._problem(equation, equation.sides[0]) or (key[0] == "delta" and named)
-            ):
-                return ""
-            if (
-                self.symbols.value(factor.head, scripts)
-                or functions.meaning(reader, factor, False)
-                or not re.search("[A-Za-z]", piece.text)
-            ):
-                return ""
-            equal = None if named else self.judge.equal_to(_tidied(piece.text), piece.shape, bool(step))
-            if equal and not piece.turned:
-                self.symbols.values[key] = equal
-            else:
-                self.defined[key] = Definition(value, "t" if step else None)
-            return f"it defines {label(equation.sides[0])}" + f", which is {equal}" * bool(equal)
+            factors = syntax.parse(equation.sides[0]).factors
+            if len(factors) == 1 and factors[0].head.kind == "name":
+                return self._learn(equation, factors[0])
         return ""
+
+    def _learn(self, equation: Equation, symbol: syntax.Factor) -> str:
+        scripts, reader = Scripts.of(symbol.scripts), self._translator(Reading(self.layout), equation)
+        timed = any(flat(each).strip("(") == "t" for each in (*scripts.below, *scripts.above))
+        step, own = reader.step(scripts) if timed else (None, scripts)
+        key, value = key_of(symbol.head, own), syntax.parse(equation.sides[1])
+        with reader.setting(indices={"t": "t"} if step else {}):
+            piece = solid(reader.sum(value))
+        named = self.judge.is_value(piece.text, ["t"])
+        unknown = self._problem(equation, equation.sides[0]) or (key[0] == "delta" and named)
+        if key in self.defined or not unknown or not re.search("[A-Za-z]", piece.text):
+            return ""
+        if self.symbols.value(symbol.head, scripts) or functions.meaning(reader, symbol, False):
+            return ""
+        equal = None if named else self.judge.equal_to(_tidied(piece.text), piece.shape, bool(step))
+        if equal and not piece.turned:
+            self.symbols.values[key] = equal
+        else:
+            self.defined[key] = Definition(value, "t" if step else None)
+        return f"{DEFINES} {label(equation.sides[0])}" + (f", which is {equal}" if equal else "")
 
 
 def _operand(chain: str) -> str:
@@ -265,6 +261,8 @@ def _excuse(judge: Judge, equation: Equation, reading: Reading, ruling: Ruling) 
         return "it does not hold in general, and is read as setting a value"
     if (target := judge.target(ruling.claim)) and target.var in judge.truth.forward.inputs:
         return f"it does not hold in general, and is read as setting the input {ruling.claim.left}"
+    if (last := reading.last_step) and judge.holds(replace(ruling.claim, conditions=(f"{last} == T",))):
+        return "it holds if τ is the last step; if it is, say so with --name tau=T"
     if equation.hedged:
         return "it does not hold in general, and its condition is not read"
     if reading.rough and not ruling.statement:

@@ -1,21 +1,19 @@
 """A copy of the notes as HTML, with the verdict beside each equation."""
 
-import ast
 import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from showgrad.derive.errors import InputError
 from showgrad.derive.model import Model
 from showgrad.notes.checking import Notes
 from showgrad.notes.document import MARK, nodes, pandoc
+from showgrad.notes.typesetting import Typesetter
 from showgrad.numeric.checking.result import Finding, Result
-from showgrad.numeric.files import write_atomically
-from showgrad.reports import maths, symbols
+from showgrad.numeric.files import check_writable, path_of, write_atomically
 
 _PAGE = """<!DOCTYPE html>
 <html><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -32,92 +30,13 @@ math[display="block"] {{ overflow-x: auto; padding: 0.3em 0 }}
 </style></head><body><header>{header}</header>
 {body}</body></html>
 """
-_OPERATORS: dict[type, tuple[str, int]] = {
-    ast.Add: (" + ", 1),
-    ast.Sub: (" - ", 1),
-    ast.Mult: (r" \odot ", 2),
-    ast.MatMult: (r"\,", 3),
-}
-_COMPARISONS: dict[type, str] = {
-    ast.Gt: ">",
-    ast.GtE: r"\ge",
-    ast.Lt: "<",
-    ast.LtE: r"\le",
-    ast.Eq: "=",
-    ast.NotEq: r"\ne",
-}
-
-
-class _Typesetter:
-    """A claim as LaTeX."""
-
-    def __init__(self, notes: Notes) -> None:
-        self.names = notes.judge.names
-
-    def claim(self, text: str) -> str:
-        left, _, right = text.partition(" for ")[0].partition(" = ")
-        return " = ".join(self.tex(ast.parse(each, mode="eval").body) for each in (left, right))
-
-    def _variable(self, name: str, step: str | None) -> str:
-        meaning = self.names.lookup(name)
-        var = (*meaning.stepped, *meaning.bare)[0] if meaning else None
-        symbol = symbols.parse(self.names.spelled(var.of) if var and var.of else name)
-        tex = (symbol if step is None else symbol.under(maths.atom(step))).math().tex
-        return rf"\frac{{\partial L}}{{\partial {tex}}}" if var and var.of else tex
-
-    def _is_scalar(self, tree: ast.expr) -> bool:
-        meanings = (self.names.lookup(each.id) for each in ast.walk(tree) if isinstance(each, ast.Name))
-        return not any(var.ndim for each in meanings if each for var in (*each.bare, *each.stepped))
-
-    def tex(self, tree: ast.expr, level: int = 0) -> str:
-        text, own = self._tex(tree)
-        return rf"\left({text}\right)" if own < level else text
-
-    def _tex(self, tree: ast.expr) -> tuple[str, int]:
-        match tree:
-            case ast.Name(id=name):
-                return (tex := self._variable(name, None)), 4 if "frac" in tex else 5
-            case ast.Subscript(value=ast.Name(id=name), slice=key) if not isinstance(key, ast.Tuple):
-                return (tex := self._variable(name, self.tex(key))), 4 if "frac" in tex else 5
-            case ast.Subscript(value=inner, slice=key):
-                return rf"\left[{self.tex(inner)}\right]_{{{self.tex(key)}}}", 5
-            case ast.Attribute(value=inner, attr="T" | "mT"):
-                return rf"{{{self.tex(inner, 5)}}}^{{\top}}", 4
-            case ast.BinOp(left=left, op=ast.Div(), right=right):
-                return rf"\frac{{{self.tex(left)}}}{{{self.tex(right)}}}", 4
-            case ast.BinOp(left=left, op=ast.Pow(), right=right):
-                return f"{{{self.tex(left, 5)}}}^{{{self.tex(right)}}}", 4
-            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-                sign, level = _OPERATORS[type(op)]
-                sign = r"\," if level == 2 and (self._is_scalar(left) or self._is_scalar(right)) else sign
-                return self.tex(left, level) + sign + self.tex(right, level + isinstance(op, ast.Sub)), level
-            case ast.UnaryOp(op=ast.USub(), operand=inner):
-                return f"-{self.tex(inner, 2)}", 1
-            case ast.Compare(left=left, ops=[op], comparators=[right]):
-                return rf"\mathbb{{I}}[{self.tex(left)} {_COMPARISONS[type(op)]} {self.tex(right)}]", 5
-            case ast.Call(func=ast.Name(id="outer"), args=[left, right]):
-                return rf"{self.tex(left, 3)}\,{{{self.tex(right, 5)}}}^{{\top}}", 3
-            case ast.Call(func=ast.Name(id=name), args=[body, *limits]) if name.startswith("sum_"):
-                ends = "={}}}^{{{}".format(*map(self.tex, limits)) if limits else ""
-                return rf"\sum_{{{name[4:]}{ends}}} {self.tex(body, 2)}", 1
-            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
-                parts = [*map(self.tex, arguments), *(rf"\text{{{ast.unparse(each)}}}" for each in keywords)]
-                head = (
-                    r"\sigma"
-                    if name == "sigmoid"
-                    else rf"\operatorname{{{name.replace('_', chr(92) + '_')}}}"
-                )
-                return rf"{head}\left({', '.join(parts)}\right)", 5
-            case ast.Tuple(elts=parts_) | ast.List(elts=parts_):
-                return ", ".join(map(self.tex, parts_)), 0
-        return ast.unparse(tree), 5
 
 
 def _element(kind: str, content: Any) -> dict[str, Any]:
     return {"t": kind, "c": content}
 
 
-def _verdict(finding: Finding, typesetter: _Typesetter) -> dict[str, Any]:
+def _verdict(finding: Finding, typesetter: Typesetter) -> dict[str, Any]:
     def parts() -> Iterator[dict[str, Any]]:
         why = finding.diagnosis or finding.reason
         yield _element("Strong", [_element("Str", f"Line {finding.line}: {finding.status}. ")])
@@ -134,11 +53,12 @@ def _verdict(finding: Finding, typesetter: _Typesetter) -> dict[str, Any]:
 
 def _harmless(node: dict[str, Any]) -> None:
     """The user's text stays text: no raw HTML, attributes, images or scripts."""
-    kind, content = node["t"], node.get("c")
-    if kind in ("RawInline", "RawBlock"):
-        content[:] = ["text", ""]  # type: ignore[index]
-    elif kind == "Image" or (kind == "Link" and not content[2][0].startswith(("http://", "https://", "#"))):  # type: ignore[index]
-        node.update(_element("Span", [["", [], []], content[1]]))  # type: ignore[index]
+    match node:
+        case {"t": "RawInline" | "RawBlock"}:
+            node["c"] = ["text", ""]
+        case {"t": "Image" | "Link" as kind, "c": [_, words, [target, _]]}:
+            if kind == "Image" or not target.startswith(("http://", "https://", "#")):
+                node.update(_element("Span", [["", [], []], words]))
 
 
 def _cleared(value: Any) -> Any:
@@ -170,7 +90,7 @@ def _marked(node: dict[str, Any], tex: str, display: bool, verdicts: Sequence[di
 def page(notes: Notes, title: str) -> str:
     formulas, result = notes.document.formulas, notes.result
     tree, places = copy.deepcopy((notes.document.tree, [each.node for each in formulas]))
-    typesetter = _Typesetter(notes)
+    typesetter = Typesetter(notes.judge.names)
     _cleared(tree)
     for formula, node in zip(formulas, places, strict=True):
         _marked(
@@ -203,9 +123,12 @@ def check_notes(
     seed: int,
 ) -> Result:
     """Judge notes, and write the marked-up copy if `html` says where."""
-    if html is not None and Path(html).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"the marked-up copy is HTML, so its name must end in .html, unlike {html}")
+    path = None if html is None else path_of(html)
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"the marked-up copy is HTML, so its name must end in .html, unlike {path}")
+    if path:
+        check_writable(path)
     notes = Notes(model, given, names, wrt, sizes, seed)
-    if html is not None:
-        write_atomically({Path(html).expanduser(): page(notes, f"Notes on {model.name}, checked").encode()})
+    if path:
+        write_atomically({path: page(notes, f"Notes on {model.name}, checked").encode()})
     return notes.result

@@ -157,12 +157,9 @@ class Products:
         return bool(self.reading.choose(("dot", sign.start), "doubt", *options))
 
     def _with_ones(self, a: Piece, b: Piece) -> Piece:
-        other, axis = (b, -2) if a.kind == "ones" else (a, -1)
+        other, axis = (b, 0) if a.kind == "ones" else (a, 1)
         if len(other.shape) == 2:
-            return Piece(
-                f"sum({other.text}, axis={axis + 2})",
-                other.shape[-1 - axis - 1 :][:1] if axis == -2 else other.shape[:1],
-            )
+            return Piece(f"sum({other.text}, axis={axis})", (other.shape[1 - axis],))
         if len(other.shape) == 1 and a.turned and not b.turned:
             return Piece(f"sum({other.text})")
         raise NotJudged("nothing gives the vector of ones its size")

@@ -32,6 +32,8 @@ class Reading:
     flaws: list[Diagnosis] = field(default_factory=list)
     batch: dict[str, int] = field(default_factory=dict)
     """The sizes of the axes that its subscripts leave out, as they would be for one example."""
+    last_step: str = ""
+    """The index that stands for τ, which some books write for the last step."""
     rough: bool = False
     """Whether its shapes rest on a guess, so that a clash is no proof of a mistake."""
 

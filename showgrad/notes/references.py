@@ -24,11 +24,19 @@ class Definition:
     step: str | None
 
 
+def _by_example(scripts: Scripts) -> Scripts:
+    """In x^{(i)}_j, the letter above picks the example, so it is the first subscript."""
+    match scripts.above:
+        case ((Token("OPEN", "("), Token("name") as letter, Token("CLOSE")), *above) if letter.text in "ijkn":
+            return Scripts(((letter,), *scripts.below), tuple(above))
+    return scripts
+
+
 class References:
     """The half of the translation that reads symbols. The other half, which joins them, extends it.
 
     `indices` gives the claim's name for each letter in use as an index. While `opening`, on the left of an
-    equation, a new letter in a subscript becomes one.
+    equation, a new letter in a subscript becomes one. `vanishing`: the right side is a plain 0.
     """
 
     def __init__(self, symbols: Symbols, defined: Mapping[Key, Definition], reading: Reading) -> None:
@@ -37,7 +45,7 @@ class References:
         self.indices: dict[str, str] = {}
         self.steps: set[str] = set()
         self.arguments: dict[Key, Piece] = {}
-        self.opening = self.in_subscript = self.differentiating = False
+        self.opening = self.in_subscript = self.differentiating = self.vanishing = False
         self.depth = 0
 
     def sum(self, tree: Sum) -> Piece:
@@ -75,12 +83,12 @@ class References:
             return number
         if head.text == "I" and not factor.scripts and key not in self.symbols.values:
             return self._standard(head, scripts, factor)
-        found_value = self.symbols.value(head, scripts, list(self.indices)) or self.symbols.barred(
-            head, scripts
+        named = (
+            self.symbols.value(head, scripts, list(self.indices))
+            or self.symbols.barred(head, scripts)
+            or self._delta(head, scripts)
         )
-        if found_value or (found_value := self._delta(head, scripts)):
-            return self.value(*found_value, factor)
-        return self._standard(head, scripts, factor)
+        return self.value(*named, factor) if named else self._standard(head, scripts, factor)
 
     def _index(self, head: Token, key: Key) -> str | None:
         if head.text in self.indices and not head.bold:
@@ -93,6 +101,8 @@ class References:
         if not self.opening or head.text.isupper() or len(head.text) > 3:
             raise NotJudged(f"{head.text} is not an index in this equation")
         self.indices[head.text] = self.fresh(head.text)
+        if head.text == "tau":
+            self.reading.last_step = self.indices[head.text]
         return self.indices[head.text]
 
     def _defined(self, head: Token, scripts: Scripts) -> Piece | None:
@@ -136,9 +146,9 @@ class References:
         if name is None:
             return None
         fed = "d" + name.partition("_")[2]
-        return fed if self.names.lookup(fed) and self.reading.choose(
-            name, "usual", "", f"δ is {fed}"
-        ) else name, rest
+        if self.names.lookup(fed) and self.reading.choose(name, "usual", "", f"δ is {fed}"):
+            return fed, rest
+        return name, rest
 
     def _is_kronecker(self, scripts: Scripts) -> bool:
         letters = [each.text for item in scripts.below for each in item]
@@ -205,7 +215,7 @@ class References:
         piece = Piece(text, Read(var, None if step is None else index_symbol("t")).shape(self.names))
         if self.reading.layout.weights and (var.of or var).name in self.symbols.weights:
             piece = transposed(piece)
-        return self.scripted(piece, rest)
+        return self.scripted(piece, _by_example(rest) if piece.shape else rest)
 
     def scripted(self, piece: Piece, scripts: Scripts) -> Piece:
         return self.raised(self.entry(piece, scripts.below) if scripts.below else piece, scripts)
@@ -234,12 +244,9 @@ class References:
         if isinstance(keys[0], Sum) and parts[0].shape and all(part.text == ":" for part in parts[1:]):
             return Piece(f"take({piece.text}, {parts[0].text}, axis=0)", shape)
         meaning = self.names.lookup(piece.text)
-        sequence = len(parts) == 1 and bool(
-            meaning and meaning.stepped
-        )  # Without a comma, it would be a step.
-        return Piece(
-            f"{piece.text}[{', '.join(part.text for part in parts)}{',' * sequence}]", shape, each=each
-        )
+        is_sequence = len(parts) == 1 and meaning and meaning.stepped
+        comma = "," if is_sequence else ""  # Without it, the subscript would be a step.
+        return Piece(f"{piece.text}[{', '.join(part.text for part in parts)}{comma}]", shape, each=each)
 
     def _key(self, key: syntax.Item, size: object) -> Piece:
         if isinstance(key, Span) and not any(key.ends):

@@ -14,7 +14,7 @@ from showgrad.derive.signature import nearest
 from showgrad.derive.sweep import gradient_of
 from showgrad.notes.tokens import Token, Tokens, flat, split, tokens_of
 from showgrad.numeric.checking.names import Names, NotJudged, Refused
-from showgrad.numeric.checking.reading import BARE
+from showgrad.numeric.functions import FUNCTIONS
 from showgrad.numeric.verification.sampling import fan_ins
 from showgrad.reports import symbols as typeset
 from showgrad.reports.notation.names import Notation
@@ -158,7 +158,7 @@ class Symbols:
 
     def _knows(self, name: str) -> bool:
         with suppress(Refused):
-            return bool(self.names.lookup(name)) or name in self.names.numbers or name in BARE
+            return bool(self.names.lookup(name)) or name in self.names.numbers or name in FUNCTIONS
         return False
 
     def _give(self, symbol: str, name: str) -> None:

@@ -33,17 +33,26 @@ def _commands(names: str) -> set[str]:
 
 
 _RAW = re.compile(r"%[^\n]*|\\(?:begin|end)\s*\{[A-Za-z*]*\}|\\[A-Za-z]+|\\?.", re.S)
+_ASIDE = re.compile(
+    r"(?:(?:\\ |~|\\;|\\hfill|\\eqno|\\hspace\*?\{[^{}]*\})\s*\(\d+(?:\.\d+)?[a-z]?\)"
+    r"|\\in\s*\\(?:mathbb\s*\{R\}|mathbb R|R)(?:\^(?:\{[^{}]*\}|\w))?)"
+    r"(?=[\s.,]*(?:$|\\\\|\\end\b|\\q?quad))"
+)
+"""What may end an equation and is no part of it: a number typed by hand, or the space that it lies in."""
 _IGNORED = _commands(
     ", ; : ! > left right middle big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr Biggl Biggr bigm "
     "displaystyle textstyle scriptstyle limits nolimits nonumber notag allowbreak thinspace enspace "
     "bf rm it cal hline small"
 ) | {"~", "\\ ", "\\\n", "\u200b"}
-_DROPPED = _commands("tag label hspace vspace phantom hphantom vphantom color")
+_DROPPED = _commands(
+    "tag label hspace vspace phantom hphantom vphantom color textcolor intertext shortintertext"
+)
 _BOLD = _commands("mathbf boldsymbol bm pmb vec textbf")
 _FONTS = _commands(
     "mathit mathsf mathtt mathnormal underline boxed mathop ensuremath smash underbrace overbrace"
 )
 _WORDS = _commands("mathrm operatorname text textrm textit textsf mbox")
+_LINKS = ("if", "for", "when", "where", "with", "and", "so", "then", "otherwise", "else", "hence", "since")
 _ACCENTS = {
     **{f"\\{prefix}{name}": name for name in ("hat", "tilde") for prefix in ("", "wide")},
     "\\bar": "bar",
@@ -190,10 +199,17 @@ def _environment(name: str, raw: list[tuple[int, str]], depth: int, start: int) 
 def _command(word: str, raw: list[tuple[int, str]], depth: int) -> Iterator[Token]:
     if raw and raw[-1][1] == "*" and word in ("\\operatorname", "\\tag", "\\hspace"):
         raw.pop()
-    if word in _DROPPED or word == "\\textcolor":
+    if word in _DROPPED:
         _argument(raw, depth)
     elif word in ("\\frac", "\\dfrac", "\\tfrac", "\\cfrac"):
         yield Token("frac", parts=(tuple(_argument(raw, depth)), tuple(_argument(raw, depth))))
+    elif word in ("\\pdv", "\\dv") and raw and raw[-1][1] == "{":
+        parts = ((Token("operator", "partial"), *_argument(raw, depth)) for _ in range(2))
+        yield Token("frac", parts=tuple(parts))
+    elif word in ("\\overset", "\\stackrel", "\\underset"):
+        _argument(raw, depth)
+        inner = _argument(raw, depth)
+        yield from inner if any(each.kind == "RELATION" for each in inner) else [Token("command", word)]
     elif word == "\\sqrt":
         yield Token("root", _skip_option(raw) or "2", (tuple(_argument(raw, depth)),))
     elif word in _BOLD:
@@ -201,7 +217,8 @@ def _command(word: str, raw: list[tuple[int, str]], depth: int) -> Iterator[Toke
     elif word in _FONTS:
         inner = _argument(raw, depth)
         if word.endswith("brace") and raw and raw[-1][1] in "_^":
-            raw.pop(), _argument(raw, depth)
+            raw.pop()
+            _argument(raw, depth)
         yield from inner
     elif word in ("\\mathcal", "\\mathscr", "\\mathbb", "\\mathds", "\\mathbbm"):
         text = flat(_argument(raw, depth))
@@ -228,9 +245,6 @@ def _words(inner: list[Token], command: str) -> Iterator[Token]:
         yield from inner
     elif words.strip():
         yield Token("prose", words, (tuple(inner),))
-
-
-_LINKS = ("if", "for", "when", "where", "with", "and", "so", "then", "otherwise", "else", "hence", "since")
 
 
 def flat(tokens: Iterable[Token]) -> str:
@@ -310,7 +324,7 @@ def _add_bar(token: Token, found: list[Token], bars: list[str]) -> None:
         bars[-1:] = ["‖"] if last.kind == "OPEN" else bars[-1:]
         return
     closes = bool(bars) and last.kind not in ("OPEN", "SIGN", "TIMES", "COMMA", "RELATION")
-    bars.pop() if closes else bars.append(token.text)
+    bars[:] = bars[:-1] if closes else [*bars, token.text]
     found.append(replace(token, kind="CLOSE" if closes else "OPEN"))
 
 
@@ -323,7 +337,8 @@ def tokens_of(tex: str, words: Collection[str]) -> Tokens:
     """`words` are the names of several letters that may stand bare, in lower case."""
     if len(tex) > LONGEST:
         raise NotJudged(f"a formula is limited to {LONGEST} characters")
-    raw = [(each.start(), each[0]) for each in _RAW.finditer(plain(tex))][::-1]
+    text = _ASIDE.sub(lambda found: " " * len(found[0]), plain(tex))
+    raw = [(each.start(), each[0]) for each in _RAW.finditer(text)][::-1]
     return _finished(tuple(_until(raw, None, 0)), words)
 
 
@@ -333,5 +348,8 @@ def split(tokens: Tokens, *kinds: str) -> list[Tokens]:
     depth = 0
     for each in tokens:
         depth += (each.kind == "OPEN") - (each.kind == "CLOSE")
-        parts.append([]) if each.kind in kinds and depth <= 0 else parts[-1].append(each)
+        if each.kind in kinds and depth <= 0:
+            parts.append([])
+        else:
+            parts[-1].append(each)
     return [tuple(each) for each in parts]

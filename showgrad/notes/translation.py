@@ -24,6 +24,14 @@ def _is(factor: Factor, *signs: str) -> bool:
     return factor.join is not None and factor.join.text in signs
 
 
+def _condition_in(cells: Sequence[Tokens]) -> Iterator[Token]:
+    """What the second column of `cases` says, in words or not, without "if" and punctuation."""
+    for token in itertools.chain(*cells):
+        for each in token.parts[0] if token.kind == "prose" and token.parts else (token,):
+            if each.text not in ("if", "for", "when") and each.kind not in ("COMMA", "stop", "gap"):
+                yield each
+
+
 class Translator(References):
     """Reads the sides of one equation in one way. `strict`: the equation writes ⊙ somewhere."""
 
@@ -51,55 +59,46 @@ class Translator(References):
 
     def _added(self, terms: Sequence[tuple[str, Piece]]) -> Piece:
         (first, piece), *rest = terms
-        if not rest:
-            return (
-                piece
-                if first == "+"
-                else self.products.of([Piece("(-1)"), piece], [None, None])
-                if piece.kind
-                else entrywise("(-{})", piece)
-            )
+        if not rest and first == "+":
+            return piece
+        if not rest and piece.kind:
+            return self.products.of([Piece("(-1)"), piece], [None, None])
         template = " ".join(f"{sign} {{}}" for sign, _ in terms).removeprefix("+ ")
         return entrywise(f"({template})", *(each for _, each in terms))
 
     def applied(self, tree: Sum, probe: Piece) -> Piece:
         """A gradient multiplied into a Jacobian that is written out, in either layout."""
-        remarks = ("", "the Jacobian has a row for each entry of the denominator")
-        terms = []
-        for sign, term in tree.terms:
-            factors = (
-                [each for each, _ in self._operands(term)]
-                if not any(_is(x, "⊙", "/") for x in term)
-                else [self.term(term)]
-            )
-            runs = [
-                list(run)
-                for _, run in itertools.groupby(factors, lambda x: len(x.shape) == 1 and not x.scalar)
-            ]
-            outer = [len(run) == 2 and run[0].turned != run[1].turned for run in runs]
-            factors = [
-                x
-                for run, one in zip(runs, outer, strict=True)
-                for x in ([self.products.of(run, [None, None])] if one else run)
-            ]
-            ordered = sum(not each.scalar for each in factors) > 1 or any(
-                len(x.shape) == 2 and not x.linear for x in factors
-            )
-            turned = (
-                ordered
-                and bool(self.reading.choose("layout", "convention", *remarks))
-                != self.reading.layout.everything
-            )
-            result = probe
-            for each in factors[:: -1 if turned != self.reading.layout.everything else 1]:
-                if each.linear:
-                    result = each.linear(result)
-                elif len(each.shape) == 2 and not each.scalar and (each.shape != result.shape or each.square):
-                    result = matrix_product(result, transposed(each) if turned else each)
-                else:
-                    result = entrywise("({} * {})", result, replace(each, kind=""))
-            terms.append((sign, result))
-        return self._added(terms)
+        return self._added([(sign, self._applied(term, probe)) for sign, term in tree.terms])
+
+    def _jacobian_factors(self, term: Term) -> Iterator[Piece]:
+        """The factors of a term, with u vᵀ as one."""
+        if any(_is(each, "⊙", "/") for each in term):
+            yield self.term(term)
+            return
+        pieces = (piece for piece, _ in self._operands(term))
+        for _, group in itertools.groupby(pieces, lambda each: len(each.shape) == 1 and not each.scalar):
+            run = list(group)
+            if len(run) == 2 and run[0].turned != run[1].turned:
+                yield self.products.of(run, [None, None])
+            else:
+                yield from run
+
+    def _applied(self, term: Term, probe: Piece) -> Piece:
+        factors, transposing = list(self._jacobian_factors(term)), self.reading.layout.everything
+        has_matrix = any(len(each.shape) == 2 and not each.linear for each in factors)
+        turned = False
+        if has_matrix or sum(not each.scalar for each in factors) > 1:
+            remarks = ("", "the Jacobian has a row for each entry of the denominator")
+            turned = bool(self.reading.choose("layout", "convention", *remarks)) != transposing
+        result = probe
+        for each in factors[::-1] if turned != transposing else factors:
+            if each.linear:
+                result = each.linear(result)
+            elif len(each.shape) == 2 and not each.scalar and (each.shape != result.shape or each.square):
+                result = matrix_product(result, transposed(each) if turned else each)
+            else:
+                result = entrywise("({} * {})", result, replace(each, kind=""))
+        return result
 
     def _operands(self, term: Term) -> Iterator[tuple[Piece, Token | None]]:
         """The values in a product, each with the sign before it. A function or Σ takes what follows."""
@@ -246,17 +245,7 @@ class Translator(References):
         result = Piece("inf")
         for value, *rest in reversed(rows):
             value = value[:-1] if value and value[-1].kind in ("COMMA", "stop") else value
-            words = (
-                x
-                for cell in rest
-                for each in cell
-                for x in (each.parts[0] if each.kind == "prose" and each.parts else (each,))
-            )
-            test = tuple(
-                x
-                for x in words
-                if x.text not in ("if", "for", "when") and x.kind not in ("COMMA", "stop", "gap")
-            )
+            test = tuple(_condition_in(rest))
             if flat(test).lower() in _OTHERWISE:
                 result = self.of(value)
             elif flat(value).strip().lower() != "undefined":
@@ -276,9 +265,7 @@ class Translator(References):
         limits = [
             (each[0].text, each[2:] if flat(each[1:2]) == "=" else None) for each in scripts.below if each
         ]
-        if any(len(each) > 1 and flat(each[1:2]) != "=" for each in scripts.below) or len(limits) < len(
-            scripts.below
-        ):
+        if any(not each or flat(each[1:2]) not in ("", "=") for each in scripts.below):
             raise NotJudged(f"cannot read the limits of the {how}")
         if not scripts.above and (found := self._along_axes(how, [letter for letter, _ in limits], body)):
             return found

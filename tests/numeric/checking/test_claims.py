@@ -211,3 +211,55 @@ def test_the_command(tmp_path, capsys):
         2,
     ]
     assert run(capsys, "relu", tmp_path / "absent.txt")[0] == 2
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "- dw = {}",
+        "2) dw = {}",
+        "dw = {}    (3)",
+        "dw = {}\n-----",
+        "dL/dw = {}",
+        "∂L/∂w := {}",
+        "grad_w = {}",
+        "dL_dw = {}",
+        "dlam = w @ w / 2; dw = {}",
+        "dw = {}, dlam = w @ w / 2",
+        "dw = lam * w\ndw += {} - lam * w",
+        "dw = 2 * ({})\ndw /= 2",
+        "dw = {} + 1.0 * (w > 0)\ndw[w > 0] -= 1",
+        "dw = ({}) * (w <= w).astype(float)",
+    ],
+)
+def test_lines_as_people_type_them(typed):
+    right = "2 * X^T @ (X @ w − y) + lam * w"
+    assert statuses(ridge, typed.format(right)) == ["right"]
+    assert statuses(ridge, typed.format(right.replace("2", "3"))) == ["wrong"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "status"),
+    [("T-1, ..., 1", "right"), ("1, 2, …, T - 1", "right"), ("T, ..., 1", "wrong"), ("T", "wrong")],
+)
+def test_a_range_of_steps(steps, status):
+    line = f"dh[t] = dout1[t] + (dh[t+1] * (1 - h[t+1]**2)) @ W.T for t = {steps}"
+    assert statuses(batch_first, line) == [status]
+
+
+@pytest.mark.parametrize("text", ["dy/dw = -X", "dw = dL/dy * dy/dw", "dw = w\ndw[0] -= 1"])
+def test_what_is_no_claim_is_not_called_wrong(text):
+    result = sg.check(ridge, claims=text)
+    assert (result.wrong, result.unjudged) == ([], [1])
+
+
+def test_lines_that_were_not_judged_are_listed_apart_from_titles_and_definitions():
+    result = sg.check(ridge, claims="Ridge\nr = X @ w - y\ndy = -2 * r\ndw = X.T @ rr")
+    assert result.unjudged == [4] and "perhaps wrong: line 4" in str(result)
+
+
+def test_a_misspelt_path_and_huge_sizes_are_refused():
+    with pytest.raises(sg.Error, match="cannot read absent"):
+        sg.check(ridge, claims="absent.txt")
+    with pytest.raises(sg.Error, match="limited to"):
+        sg.check(ridge, claims=RIGHT, sizes={"n": 10**13})

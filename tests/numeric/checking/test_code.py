@@ -198,3 +198,46 @@ def test_the_counterexample_can_be_repeated():
 def test_bad_options_are_refused(options):
     with pytest.raises(sg.Error):
         sg.check(layer, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("low", "high"), [(0, 6), (-10, 10), (-0.01, 0.01)])
+def test_a_misplaced_threshold_is_found_and_not_explained_away(low, high, seed):
+    def passing(end):
+        return lambda dy, x: {"x": dy * ((x > low) & (x < end))}
+
+    clip = sg.formula(f"clip(x, {low}, {high})", x="n")
+    assert sg.check(clip, backward=passing(high), seed=seed).ok
+    for end in (0.7 * high, 1.3 * high):
+        (finding,) = sg.check(clip, backward=passing(end), seed=seed).findings
+        assert finding.status == "wrong" and finding.diagnosis is None
+
+
+def test_a_small_factor_in_float32_is_named():
+    result = sg.check(layer, backward=changed("x", lambda dx: dx * np.float32(1.0001), in_float32))
+    assert result.findings[0].diagnosis.kind == "factor"
+
+
+def test_other_parameters_are_bad_input_and_not_a_wrong_gradient():
+    with pytest.raises(sg.Error, match=r"\(dy, x, W, b\)"):
+        sg.check(layer, backward=lambda dout, cache: {})
+
+
+def test_code_that_exits_has_not_passed():
+    def backward(dy, x, W, b):
+        raise SystemExit(0)
+
+    assert sg.check(layer, backward=backward).wrong == ["x", "W", "b"]
+
+
+def test_a_surplus_gradient_fails_as_it_does_under_autograd():
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(ctx, dy):
+            return 2 * dy, dy
+
+    assert "2 gradients for 1" in str(sg.check(sg.formula("2 * x", x="n"), backward=Twice))

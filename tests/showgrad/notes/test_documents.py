@@ -157,7 +157,7 @@ def test_a_macro_that_never_ends_is_refused():
 
 def test_macros_that_multiply_are_refused():
     macros = "".join(rf"\newcommand{{\m{a}}}{{" + rf"\m{b} " * 10 + "}\n" for a, b in pairwise("abcdefghij"))
-    with pytest.raises(sg.Error, match="expansions"):
+    with pytest.raises(sg.Error, match="expands too far"):
         sg.check(C["tanh"], notes=macros + r"$y = \ma$")
 
 
@@ -213,3 +213,35 @@ def test_a_formula_for_one_example_is_judged_at_a_batch_of_one():
         C["softmax_cross_entropy"], notes=r"$\partial L / \partial z_j = p_j - y_j$"
     ).findings
     assert finding.status == "right" and "one example" in finding.reason
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        (r"\only<2>{$y = x$}", "wrong"),
+        (r"\resizebox{5cm}{!}{$y = x$}", "wrong"),
+        (r"\begin{align} \intertext{and so} y &= x \end{align}", "wrong"),
+        (r"\[ y = \tanh x \] \[ + x \]", "wrong"),
+        (r"\[ y = \tanh x - x \] \[ \quad + x \]", "right"),
+        (r"$y = \tanh x$ \unknown{$y = x$}", "not judged"),
+        (r"\begin{IEEEeqnarray}{rCl} y &=& x \end{IEEEeqnarray}", "not judged"),
+    ],
+)
+def test_no_equation_in_latex_is_passed_over_in_silence(text, status):
+    assert verdicts(sg.check(C["tanh"], notes=rf"\begin{{document}} {text} \end{{document}}"))[-1] == (
+        1,
+        status,
+    )
+
+
+def test_spaced_mathematics_beside_a_display():
+    assert verdicts(sg.check(C["tanh"], notes=r"$ y = x $ or $$y = \tanh x$$")) == [
+        (1, "wrong"),
+        (1, "right"),
+    ]
+
+
+@pytest.mark.parametrize("options", [{"html": 3}, {"names": ["a"]}, {"names": {"a": 1}}])
+def test_options_of_the_wrong_type(options):
+    with pytest.raises(sg.Error):
+        sg.check(C["tanh"], notes="$y = x$", **options)

@@ -61,6 +61,11 @@ EQUATIONS = [
     (traced, r"L = \operatorname{tr}(AXB) + \log\det S", "+", "-"),
     (traced, r"\frac{\partial}{\partial X}\left(\mathrm{tr}(AXB) + \ln\det(S)\right) = A^T B^T",
      "A^T B^T", "2 A^T B^T"),
+    (ridge, r"\nabla_y L = 2 (y - Xw) \ \ \ (3)", "2", "4"),
+    (ridge, r"\nabla_y L = 2 (y - Xw) \in \mathbb{R}^{n}.", "2", "4"),
+    (ridge, r"\pdv{L}{y} \overset{(1)}{=} 2 (y - Xw)", "2", "4"),
+    (ridge, r"\frac{\delta L}{\delta y} = 2 y \quad \text{(from the label)} - 2 X w", "2 X", "X"),
+    (ridge, grad("w_j") + r"= 2\sum_i (w^T X^{(i)} - y^{(i)}) X^{(i)}_j + \lambda w_j", "- y", "+ y"),
     (traced, grad("S") + r" = S^{-\top}", "-", ""),
 ]
 # fmt: on
@@ -86,6 +91,7 @@ def test_right_as_written_and_wrong_with_a_slip(model, tex, old, new):
         (ridge, r"w = (X^T X + \lambda I)^{-1} X^T y", "setting the input"),
         (ridge, r"\frac{\partial^2 L}{\partial w^2} = 2 X^T X", "second derivative"),
         (ridge, r"\frac{\partial (w^T w)}{\partial w} = 2 w", "not the model's result"),
+        ("rnn_linear", r"\nabla_{h_\tau} L = W_{qh}^T \nabla_{o_\tau} L", "last step"),
         (ridge, r"L = \int w", "cannot read"),
         (squares, grad("A") + r" = B \cdot X", "ambiguous"),
         (ridge, r"\nabla_\lambda L = 1/2 \|w\|^2", "ambiguous"),
@@ -125,3 +131,8 @@ def test_letter_case_may_differ_only_where_one_name_fits():
     model = sg.formula("sum(W_a * w_a * x)", W_a="n", w_a="n", x="n")
     assert found(model, grad("X") + r"= W_a \odot w_a")[0].status == "right"
     assert "could be" in found(model, grad("x") + r"= W_A \odot w_a")[0].reason
+
+
+@pytest.mark.parametrize(("by", "status"), [("h_{t-1}", "wrong"), ("h_{t-2}", "wrong"), ("h_{t+1}", "right")])
+def test_a_derivative_is_zero_only_if_no_path_leads_to_it(by, status):
+    assert found("rnn", rf"\frac{{\partial h_t}}{{\partial {by}}} = 0")[0].status == status
