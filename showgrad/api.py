@@ -10,7 +10,7 @@ from showgrad.derive.errors import InputError
 from showgrad.derive.model import Model
 from showgrad.formulas import Formula
 from showgrad.numeric.derivatives import Asked, requested
-from showgrad.numeric.files import write_atomically
+from showgrad.numeric.files import check_writable, path_of, write_atomically
 from showgrad.numeric.functions import FUNCTIONS
 
 if TYPE_CHECKING:
@@ -189,7 +189,8 @@ def check(
     a `torch.autograd.Function`; its `dtype` is found out unless you give it. `notes` is text or a path too;
     `names` maps their symbols to the model's, and `html` is where to write a marked-up copy.
 
-    >>> square = formula("sum(w**2)", w="d") >>> check(square, claims="dw = 2 * w").ok True
+    >>> check(formula("sum(w**2)", w="d"), claims="dw = 2 * w").ok
+    True
     """
     from showgrad.numeric.checking.claims import check_claims
     from showgrad.numeric.checking.code import check_code
@@ -208,6 +209,20 @@ def check(
 
         return check_notes(derived.model, notes, names, html, derived.wrt, sizes, seed)
     return check_claims(derived.model, claims, derived.wrt, sizes, seed)
+
+
+def _verdict_for(derived: Derivation, given: "Verdict | bool") -> "Verdict | None":
+    from showgrad.numeric.verification.verdict import Verdict
+
+    if given is False or given is None:
+        return None
+    if given is True:
+        return verify(derived)
+    if not isinstance(given, Verdict):
+        raise InputError(f"verdict must be True, False or the result of sg.verify, not {given!r}")
+    if given.model != derived.model.name:
+        raise InputError(f"this verdict is about {given.model}, not {derived.model.name}")
+    return given
 
 
 def report(
@@ -230,12 +245,11 @@ def report(
     from showgrad import results
     from showgrad.reports.formats import check_suffix
 
-    path, derived = Path(path).expanduser(), differentiate(model, wrt)
+    path, derived = path_of(path), differentiate(model, wrt)
     check_suffix(suffix := path.suffix.lower())
+    check_writable(path)
     asked, style = requested(derived, jacobian, hessian), style | {"jacobian": jacobian, "hessian": hessian}
-    found = verify(derived) if verdict is True else None if verdict is False else verdict
-    if found is not None and found.model != derived.model.name:
-        raise InputError(f"this verdict is about {found.model}, not {derived.model.name}")
+    found = _verdict_for(derived, verdict)
     if found is not None and asked:
         from showgrad.numeric.verification.derivatives import with_derivatives
 

@@ -10,24 +10,17 @@ from typer import Argument, Option
 
 import showgrad as sg
 from showgrad import options
-from showgrad.derive.errors import InputError
 
-NOTES = (".md", ".markdown", ".tex")
 _FILE_HELP = "Claims in a text file, LaTeX notes (.md, .tex), or file.py:backward (which imports that file)."
 
 
 def _work(file: str) -> dict[str, Any]:
     """What FILE holds, as an argument of `sg.check`."""
-    path, _, name = file.rpartition(":")
-    if path.endswith(".py") or file.endswith(".py"):
-        from showgrad.derive.signature import nearest
-        from showgrad.loading import imported
+    from showgrad.loading import member
+    from showgrad.numeric.checking.texts import NOTES
 
-        path, name = (path, name) if path.endswith(".py") else (file, "backward")
-        members = vars(imported(Path(path).expanduser()))
-        if name not in members:
-            raise InputError(f"{path} has no {name}{nearest(name, members) or f'; write {path}:NAME'}")
-        return {"backward": members[name]}
+    if file.endswith(".py") or file.rpartition(":")[0].endswith(".py"):
+        return {"backward": member(file, default="backward")}
     return {"notes" if file.lower().endswith(NOTES) else "claims": Path(file)}
 
 
@@ -51,9 +44,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Check your own gradient, and name what is wrong."""
-    from showgrad.loading import load
-
-    found = load(model, options.pairs("--shape", shape, 'W="m n"'), options.constants(constant))
+    found = options.loaded(model, shape, constant)
     with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not get into --json.
         result = sg.check(
             found,

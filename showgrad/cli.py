@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,13 +16,15 @@ from showgrad import options
 from showgrad.book.command import book
 from showgrad.check_command import check
 from showgrad.derive.errors import Error, InputError
-from showgrad.numeric.files import write_atomically
+from showgrad.numeric.files import check_writable, path_of, write_atomically
 
 if TYPE_CHECKING:
     from showgrad.api import Derivation
     from showgrad.numeric.verification.verdict import Verdict
 
 NOT_PASSED, BAD_INPUT = 1, 2
+_NEGATED = re.compile(r"-(?!-).*[(@*+]|-[^-o].*/")
+"""A formula such as -sum(y * log(p)) is not an option, but -oout/lstm is."""
 
 app = typer.Typer(
     help="Write a forward pass once; get its derivation, fast kernels and a verdict against PyTorch.",
@@ -52,10 +55,7 @@ def _common(
 def _derivation(
     model: str, shape: options.Shapes, constant: options.Constants, wrt: options.Wrt
 ) -> "Derivation":
-    from showgrad.loading import load
-
-    shapes = options.pairs("--shape", shape, 'W="m n"')
-    return sg.differentiate(load(model, shapes, options.constants(constant)), options.listed(wrt))
+    return sg.differentiate(options.loaded(model, shape, constant), options.listed(wrt))
 
 
 def _style(name: options.Names, **style: Any) -> dict[str, Any]:
@@ -70,6 +70,22 @@ def _style(name: options.Names, **style: Any) -> dict[str, Any]:
 def _say(text: object) -> None:
     """Print what is not the command's result."""
     print(text, file=sys.stderr)
+
+
+def _print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def _kernel_file(path: Path, name: str) -> Path:
+    """Where a kernel goes, given a file or a folder."""
+    from showgrad.loading import is_imported
+
+    if not path.suffix or os.path.isdir(path):
+        path /= f"{name}_kernel.py"
+    if is_imported(path):
+        raise InputError(f"{path} holds the model, and would be lost; write the kernel to another file")
+    check_writable(path)
+    return path
 
 
 def _finish(verdicts: Iterable["Verdict"]) -> None:
@@ -108,27 +124,25 @@ def report(
     style = _style(
         name, detail=detail, notation=notation, time=time, title=title, fragment=fragment, figures=figures
     )
-    if output.exists() and not output.is_dir():
-        raise InputError(f"cannot write into {output}: it is not a folder")
+    stem, output = derivation.model.name, path_of(output)
+    kernel_file = _kernel_file(output / f"{stem}_kernel.py", stem)
     backends = options.listed(backend)
     asked: dict[str, Any] = {"jacobian": jacobian, "hessian": hessian}
     style |= asked
     verdict = sg.verify(derivation, backend=backends and ["numpy", *backends], seed=seed, **asked)
-    stem, kernel_file = derivation.model.name, output / f"{derivation.model.name}_kernel.py"
     rendered = results.render(derivation, (".tex", ".pdf", ".html"), verdict, **style)
     files = {output / f"{stem}{suffix}": content for suffix, content in rendered.items()}
     if verdict.status != "failed":
         files[kernel_file] = sg.kernel(derivation, "numpy").source.encode()
     files[output / f"{stem}.json"] = f"{verdict.to_json()}\n".encode()
     write_atomically(files)
-    print(
-        verdict.to_json() if as_json else "\n".join([str(verdict), "", *(f"Wrote {path}" for path in files)])
-    )
+    if as_json:
+        print(verdict.to_json())
+    else:
+        print(verdict, "", *(f"Wrote {path}" for path in files), sep="\n")
     if kernel_file not in files:
-        _say(
-            "No kernel was written"
-            + (f"; {kernel_file} is from an earlier run." if kernel_file.exists() else ".")
-        )
+        earlier = f"; {kernel_file} is from an earlier run" if kernel_file.exists() else ""
+        _say(f"No kernel was written{earlier}.")
     _finish([verdict])
 
 
@@ -174,7 +188,7 @@ def show(
     style |= {"jacobian": jacobian, "hessian": hessian}
     if as_json:
         forms = {"text": reports.text(derivation, **style), "latex": reports.latex(derivation, **style)}
-        print(json.dumps({"model": derivation.model.name, "wrt": derivation.wrt, **forms}, indent=2))
+        _print_json({"model": derivation.model.name, "wrt": derivation.wrt, **forms})
     else:
         print((reports.latex if latex else reports.text)(derivation, **style).rstrip())
 
@@ -197,16 +211,15 @@ def kernel(
 ) -> None:
     """Verify a model's kernel, and give its code unless it failed."""
     made = sg.kernel(_derivation(model, shape, constant, wrt), backend)
+    path = None if output is None else _kernel_file(path_of(output), made.model.name)
     verdict = sg.verify(made, seed=seed)
     source = None if verdict.status == "failed" else made.source
-    path = None if output is None or source is None else Path(output)
-    if path and source:
-        path = path if path.suffix and not path.is_dir() else path / f"{made.model.name}_kernel.py"
+    if source is None:
+        path = None
+    elif path:
         write_atomically({path: source.encode()})
     if as_json:
-        print(
-            json.dumps({"source": source, "path": path and str(path), "verdict": verdict.to_dict()}, indent=2)
-        )
+        _print_json({"source": source, "path": path and str(path), "verdict": verdict.to_dict()})
     else:
         _say(f"{verdict.model}: passed" if verdict.ok else verdict)
         if source is None:
@@ -250,10 +263,10 @@ def verify(
         verdicts.append(verdict)
         if not as_json:
             print(f"{verdict.model}: passed" if several and verdict.ok else verdict, flush=True)
-    if as_json:
-        print(
-            json.dumps([each.to_dict() for each in verdicts], indent=2) if several else verdicts[0].to_json()
-        )
+    if as_json and several:
+        _print_json([each.to_dict() for each in verdicts])
+    elif as_json:
+        print(verdicts[0].to_json())
     elif several:
         print(f"{sum(each.ok for each in verdicts)} of {len(verdicts)} passed")
     _finish(verdicts)
@@ -276,7 +289,7 @@ def bench(
     from showgrad.numeric.bench import Disagreement
     from showgrad.numeric.bench import bench as timed
 
-    found = _derivation(model, shape, constant, None).model
+    found = options.loaded(model, shape, constant)
     try:
         result = timed(found, sizes=options.sizes(size), dtype=dtype, backends=options.listed(backend))
     except Disagreement as error:
@@ -293,13 +306,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A terminal that lacks a symbol should still show the rest.
             stream.reconfigure(errors="backslashreplace")
-    # A formula such as -sum(y * log(p)) is not an option.
     given = sys.argv[1:] if arguments is None else arguments
     try:
-        app(
-            [f" {each}" if re.match(r"-(?!-).*[(@*+]", each) else each for each in given],
-            prog_name="showgrad",
-        )
+        app([f" {each}" if _NEGATED.match(each) else each for each in given], prog_name="showgrad")
     except Error as error:
         _say(f"showgrad: {error}")
+        sys.exit(BAD_INPUT)
+    except (OSError, MemoryError) as error:  # As when the output goes to a full disk.
+        _say(f"showgrad: {type(error).__name__}: {error}")
         sys.exit(BAD_INPUT)

@@ -16,6 +16,9 @@ from showgrad.derive.errors import Error, InputError
 from showgrad.derive.model import Model
 from showgrad.derive.signature import nearest
 from showgrad.models import catalog
+from showgrad.numeric.files import path_of
+
+_PREFIX = "showgrad_model_"
 
 
 def load(text: str, shapes: Mapping[str, str], constants: Mapping[str, Any]) -> Model:
@@ -26,9 +29,9 @@ def load(text: str, shapes: Mapping[str, str], constants: Mapping[str, Any]) -> 
     if text in catalog:
         found = catalog[text]
     elif name.isidentifier() and (file.endswith(".py") or os.path.isfile(os.path.expanduser(file))):
-        found = _from_file(Path(file).expanduser(), name)
+        found = _from_file(path_of(file), name)
     elif text.endswith(".py"):
-        found = _from_file(Path(text).expanduser(), None)
+        found = _from_file(path_of(text), None)
     elif shapes:
         found, shapes = api.formula(text, **shapes), {}
     elif text.replace("-", "_").isidentifier():
@@ -52,8 +55,23 @@ def load(text: str, shapes: Mapping[str, str], constants: Mapping[str, Any]) -> 
     return model
 
 
+def member(text: str, default: str) -> Any:
+    """What `file.py:name` names. `file.py` alone means its `default`."""
+    file, name = (text, default) if text.endswith(".py") else text.rsplit(":", 1)
+    members = vars(_imported(path_of(file)))
+    if name not in members:
+        raise InputError(f"{file} has no {name}{nearest(name, members) or f'; write {file}:NAME'}")
+    return members[name]
+
+
+def is_imported(path: Path) -> bool:
+    """Whether a file is one that the command line named and ran."""
+    file = os.path.realpath(path)
+    return any(name.startswith(_PREFIX) and each.__file__ == file for name, each in list(sys.modules.items()))
+
+
 def _from_file(path: Path, name: str | None) -> Any:
-    members = vars(imported(path))
+    members = vars(_imported(path))
     models = [key for key, value in members.items() if isinstance(value, Model)]
     if name is None:
         if len(models) != 1:
@@ -69,13 +87,13 @@ def _from_file(path: Path, name: str | None) -> Any:
     return members[name]
 
 
-def imported(path: Path) -> ModuleType:
+def _imported(path: Path) -> ModuleType:
     """Run a file as a module. Whatever it is called, it shadows nothing, and it can import its neighbours."""
     try:
-        source, file = path.read_bytes(), str(path.resolve())
+        source, file = path.read_bytes(), os.path.realpath(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    name = f"showgrad_model_{hashlib.blake2b(os.fsencode(file) + source, digest_size=8).hexdigest()}"
+    name = _PREFIX + hashlib.blake2b(os.fsencode(file) + source, digest_size=8).hexdigest()
     if name in sys.modules:
         return sys.modules[name]
     module = sys.modules[name] = ModuleType(name)

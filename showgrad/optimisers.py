@@ -12,6 +12,7 @@ import numpy as np
 
 from showgrad.derive.errors import InputError
 from showgrad.derive.signature import nearest
+from showgrad.numeric.arguments import Arrays, real_type
 from showgrad.numeric.eager import Array
 
 
@@ -69,7 +70,7 @@ class SGD:
     ) -> None:
         if not isinstance(parameters, Mapping):
             raise InputError(f"parameters must map names to arrays, not be a {type(parameters).__name__}")
-        self.parameters = {name: _array(value) for name, value in parameters.items()}
+        self.parameters = {name: _array(name, value) for name, value in parameters.items()}
         self.velocities: dict[str, Array] = dict.fromkeys(parameters, 0.0)
         self.lr = _setting("lr", lr)
         self.momentum = _setting("momentum", momentum, below=1)
@@ -78,6 +79,8 @@ class SGD:
 
     def step(self, gradients: Mapping[str, Array]) -> dict[str, Array]:
         """Update every parameter, and return them all. Gradients of anything else are ignored."""
+        if not isinstance(gradients, Mapping):
+            raise InputError(f"gradients must map names to arrays, not be a {type(gradients).__name__}")
         found = {name: self._gradient(gradients, name) for name in self.parameters}
         rule = moving_average if self.average else heavy_ball
         parameters, velocities = dict(self.parameters), dict(self.velocities)
@@ -95,11 +98,14 @@ class SGD:
     def _gradient(self, gradients: Mapping[str, Array], name: str) -> Array:
         if name not in gradients:
             raise InputError(f"there is no gradient for {name}{nearest(name, gradients)}")
-        g, theta = _array(gradients[name]), self.parameters[name]
+        g, theta = _array(f"the gradient of {name}", gradients[name]), self.parameters[name]
         if g.shape != theta.shape:
             raise InputError(f"{name} has shape {tuple(theta.shape)}, but its gradient has {tuple(g.shape)}")
         return g
 
 
-def _array(value: Array) -> Array:
-    return value if hasattr(value, "shape") else np.asarray(value, np.float64)
+def _array(name: str, value: Array) -> Array:
+    """Arrays and tensors stay as they are, and lists and numbers become float64."""
+    array = value if hasattr(value, "shape") else Arrays().given(name, value)
+    real_type(name, str(array.dtype).removeprefix("torch."))
+    return array if array is value else array.astype(np.float64)

@@ -2,11 +2,14 @@
 
 import ast
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from showgrad.derive.errors import InputError
+
+if TYPE_CHECKING:
+    from showgrad.derive import model
 
 MODEL_HELP = "A catalog name, file.py:function (which imports that file), or a formula with --shape."
 
@@ -54,20 +57,28 @@ def pairs(option: str, given: Iterable[str] | None, example: str) -> dict[str, s
 
 def listed(given: Iterable[str] | None) -> list[str] | None:
     """A repeated option, each use of which may hold several values between commas or spaces."""
-    return [word for each in given for word in each.replace(",", " ").split()] if given else None
+    if not given:
+        return None
+    if not (words := " ".join(given).replace(",", " ").split()):
+        raise InputError("an option that takes a list was given an empty one")
+    return words
 
 
 def sizes(given: Iterable[str] | None) -> dict[str, Any] | None:
     return {name: _literal(text) for name, text in pairs("--size", listed(given), "T=35").items()} or None
 
 
-def constants(given: Iterable[str] | None) -> dict[str, Any]:
-    return {name: _literal(text) for name, text in pairs("--set", given, "eps=1e-3").items()}
+def loaded(text: str, shapes: Shapes, constants: Constants) -> "model.Model":
+    """The model that MODEL, --shape and --set describe."""
+    from showgrad.loading import load
+
+    values = {name: _literal(value) for name, value in pairs("--set", constants, "eps=1e-3").items()}
+    return load(text, pairs("--shape", shapes, 'W="m n"'), values)
 
 
 def _literal(text: str) -> Any:
     """A Python literal; a bare word is text."""
     try:
-        return ast.literal_eval(text)
+        return ast.literal_eval(text.replace("−", "-"))
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return text

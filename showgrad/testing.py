@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from showgrad.derive.model import Model
 from showgrad.derive.nodes import Var
 from showgrad.derive.signature import Binding, Spec
 from showgrad.derive.sweep import gradient_of
+from showgrad.numeric.arguments import Arrays, case_of, check_bounds
 from showgrad.numeric.checking.agreement import compare
 from showgrad.numeric.checking.calling import Caller, as_array
 from showgrad.numeric.checking.code import dtype_name
@@ -40,6 +41,7 @@ __all__ = [
 
 _GRID = 64
 """Real numbers are multiples of its inverse, so that they print exactly and float32 holds them."""
+_LARGEST = 1e15
 _MOST_DRAWN = 128
 """An array with more elements comes from one drawn seed, since Hypothesis limits the size of an example."""
 
@@ -54,18 +56,22 @@ class Case:
 
 @lru_cache(maxsize=32)
 def _truth(model: Model) -> Truth:
-    return Truth(api.differentiate(model).model, unit=False)
+    return Truth(model, unit=False)
 
 
 def _sample(model: Model, given: Mapping[str, Array], dy: Any = None) -> Sample:
-    truth = _truth(model)
-    if given.keys() != model.specs.keys():
-        raise InputError(f"{model.name} takes {', '.join(model.specs)}, and got {', '.join(given)}")
-    arrays = {
-        name: np.asarray(given[name], np.float64 if spec.classes is None else np.int64)
-        for name, spec in model.specs.items()
-    }
-    binding = model.signature.bind({name: each.shape for name, each in arrays.items()})
+    """The true values at a user's inputs, which must be ones that a kernel would take."""
+    derivation = api.differentiate(model)
+    model, truth = derivation.model, _truth(derivation.model)
+    if not isinstance(given, Mapping) or given.keys() != model.specs.keys():
+        got = ", ".join(map(str, given)) if isinstance(given, Mapping) else type(given).__name__
+        raise InputError(f"{model.name} takes {', '.join(model.specs)} by name, and got {got}")
+    arrays = {name: Arrays().given(name, given[name]) for name in model.specs}
+    case = case_of(derivation, [(each.shape, each.dtype.name, False) for each in arrays.values()])
+    check_bounds(case, list(arrays.values()))
+    binding = case.binding
+    for name, spec in model.specs.items():
+        arrays[name] = arrays[name].astype(np.float64 if spec.classes is None else np.int64)
     wanted = [binding.shape(each.shape) for each in truth.seeds]
     seeds = [*map(np.ones, wanted)] if dy is None else [*dy] if model.returns_tuple else [dy]
     if [np.shape(each) for each in seeds] != wanted:
@@ -111,9 +117,12 @@ def cases(
     Each size that `sizes` does not fix runs from 1 to `max_size`, or is the nearest that the model accepts.
     Examples shrink towards small sizes and zeros.
     """
+    model = api.differentiate(model).model
     seeds, fixed, name = _truth(model).seeds, sizing.checked_sizes(model, sizes), dtype_name(dtype)
-    if max_size < 1 or not 0 < magnitude < math.inf:
-        raise InputError("max_size must be at least 1, and magnitude positive")
+    if not isinstance(max_size, int | np.integer) or max_size < 1:
+        raise InputError(f"max_size must be a whole number from 1, not {max_size!r}")
+    if not isinstance(magnitude, int | float | np.number) or not 0 < magnitude <= _LARGEST:
+        raise InputError(f"magnitude must be above 0 and at most {_LARGEST:g}, not {magnitude!r}")
     sizing.fitted(model, dict.fromkeys(model.signature.size_names, max_size), fixed)
 
     @st.composite
@@ -153,9 +162,11 @@ def assert_backward(model: Model, backward: Any, **options: Any) -> None:
 
 
 def assert_claims(model: Model, claims: Any, **options: Any) -> None:
-    """`sg.check(model, claims=claims)` finds no line wrong, and some line right."""
+    """`sg.check(model, claims=claims)` finds every equation right. One that it cannot read fails too."""
     __tracebackhide__ = True
-    _passes(api.check(model, claims=claims, **options))
+    _passes(result := api.check(model, claims=claims, **options))
+    if result.unjudged:
+        raise AssertionError(f"\n{result}")
 
 
 def assert_verified(model: Any, **options: Any) -> None:
@@ -164,11 +175,22 @@ def assert_verified(model: Any, **options: Any) -> None:
     _passes(api.verify(model, **options))
 
 
+def _flaw(name: str, got: Array | None, shape: tuple[int, ...]) -> str:
+    """Why an array's numbers cannot even be compared, if they cannot."""
+    if got is None:
+        return f"{name} is missing"
+    if got.dtype.kind not in "fiub":
+        return f"{name} is not an array of real numbers: its dtype is {got.dtype}"
+    return f"{name} has shape {got.shape}, not {shape}" if got.shape != shape else ""
+
+
 def _fault(name: str, got: Any, var: Var, sample: Sample, dtype: str) -> str:
     """What is wrong with one array, if anything is."""
     true, shape = sample.true[var], sample.point.binding.shape(var.shape)
-    if got is None or got.shape != shape:
-        return f"{name} is missing" if got is None else f"{name} has shape {got.shape}, not {shape}"
+    if flaw := _flaw(name, got, shape):
+        return flaw
+    if not np.isfinite(true).any():
+        return f"{name} cannot be judged: its true value is not finite at these inputs"
     dtype = "float32" if got.dtype == np.float32 else dtype
     flat, time = got.astype(np.float64).reshape(true.shape), sample.truth.time_of(var)
     found = compare(flat, true, time, dtype, lambda: (each[var] - true for each in sample.noisy(dtype)))
@@ -199,7 +221,8 @@ def assert_forward(model: Model, forward: Callable[..., Any], given: Mapping[str
     __tracebackhide__ = True
     sample = _sample(model, given)
     found = forward(**{name: np.array(each) for name, each in given.items()})
-    outputs, values = sample.truth.forward.outputs, [*found] if model.returns_tuple else [found]
+    several = sample.truth.model.returns_tuple and isinstance(found, tuple | list)
+    outputs, values = sample.truth.forward.outputs, found if several else [found]
     if len(values) != len(outputs):
         raise AssertionError(f"there are {len(values)} results, and should be {len(outputs)}")
     pairs = zip(outputs, map(as_array, values), strict=True)
@@ -209,12 +232,11 @@ def assert_forward(model: Model, forward: Callable[..., Any], given: Mapping[str
 def assert_gradients(model: Model, backward: Any, case: Case, wrt: Iterable[str] | None = None) -> None:
     """`backward(case.dy, **case.inputs)` gives the true gradients. It may be a `torch.autograd.Function`."""
     __tracebackhide__ = True
-    sample, dtype, names = (
-        _sample(model, case.inputs, case.dy),
-        _dtype(case.inputs),
-        api.differentiate(model, wrt).wrt,
-    )
-    answer = Caller(model, Caller.of(model, backward).backward, dtype)(sample.point)
+    if not isinstance(case, Case):
+        raise InputError(f"case must be a testing.Case(inputs, dy), not {type(case).__name__}")
+    sample, dtype = _sample(model, case.inputs, case.dy), _dtype(case.inputs)
+    names = api.differentiate(model, wrt).wrt
+    answer = replace(Caller.of(sample.truth.model, backward), dtype=dtype)(sample.point)
     if answer.failure:
         raise AssertionError(f"the code raised {answer.failure}")
     wanted = [each for each in sample.truth.forward.inputs if each.name in names]
@@ -233,7 +255,11 @@ def assert_close(
     terms cancel. The default tolerance is 1e-9, or 1e-4 if either array is float32.
     """
     __tracebackhide__ = True
+    if not (0 <= (tolerance or 0) < math.inf and 0 <= scale < math.inf):
+        raise InputError("tolerance and scale must be finite, and at least 0")
     if isinstance(expected, Mapping | tuple):
+        if not isinstance(got, Iterable):
+            raise AssertionError(f"{name} is a {type(got).__name__}, not a {type(expected).__name__}")
         ours, theirs = (dict(x if isinstance(x, Mapping) else enumerate(x)) for x in (got, expected))
         if ours.keys() != theirs.keys():
             raise AssertionError(f"{name} has {list(ours)}, and should have {list(theirs)}")
@@ -241,8 +267,10 @@ def assert_close(
             assert_close(ours[key], theirs[key], tolerance=tolerance, scale=scale, name=str(key))
         return
     got, expected = as_array(got), as_array(expected)
-    if got.shape != expected.shape:
-        raise AssertionError(f"{name} has shape {got.shape}, not {expected.shape}")
+    if flaw := _flaw("the expected value", expected, expected.shape):
+        raise InputError(flaw)
+    if flaw := _flaw(name, got, expected.shape):
+        raise AssertionError(flaw)
     if tolerance is None:
         tolerance = 1e-4 if np.float32 in (got.dtype, expected.dtype) else 1e-9
     gap = difference(got, expected)

@@ -65,3 +65,9 @@ def test_a_report_ends_with_its_own_verdict(tmp_path):
     with pytest.raises(sg.Error, match=r"\.pdf"):
         sg.report(model, tmp_path / "report.docx")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["with.md", "without.md"]
+
+
+@pytest.mark.parametrize(("path", "verdict"), [(3, False), ("a\0.md", False), ("a.md", "no")])
+def test_a_report_refuses_arguments_of_the_wrong_kind(path, verdict):
+    with pytest.raises(sg.Error):
+        sg.report(sg.catalog["tanh"], path, verdict=verdict)

@@ -162,3 +162,33 @@ def test_the_program_runs_as_a_module():
         2,
         "showgrad: the catalog has no model 'lsmt'; did you mean lstm?\n",
     )
+
+
+def test_a_kernel_does_not_replace_its_model(run, tmp_path):
+    (tmp_path / "cell.py").write_text(CELL)
+    assert run("kernel", "cell.py", "-o", "cell.py")[0] == 2 and (tmp_path / "cell.py").read_text() == CELL
+
+
+@pytest.mark.parametrize("command", ["report", "kernel"])
+def test_an_unwritable_place_is_refused_before_the_work(run, tmp_path, monkeypatch, command):
+    (tmp_path / "taken").touch()
+    monkeypatch.setattr(sg, "verify", None)
+    status, _, error = run(command, "tanh", "-o", "taken/out")
+    assert status == 2 and "taken is not a folder" in error
+
+
+def test_a_full_disk_on_standard_output(run, monkeypatch):
+    def full(text):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.stdout, "write", full)
+        status, _, error = run("list")
+    assert status == 2 and "No space" in error
+
+
+def test_options_as_people_type_them(run, tmp_path):
+    (tmp_path / "cell.py").write_text(CELL)
+    assert run("show", "-x/2", "--shape", "x=n")[0] == 0
+    assert run("show", "cell.py:plain", "--shape", "x=n", "--set", "power=−1")[0] == 0
+    assert run("show", "tanh", "--wrt", "")[0] == run("show", "~nobody-here/cell.py")[0] == 2

@@ -41,3 +41,9 @@ def test_a_refused_step_changes_nothing(gradients, message):
 def test_settings_are_checked(setting):
     with pytest.raises(sg.Error, match=next(iter(setting))):
         sg.SGD({"w": [1.0]}, **{"lr": 0.1} | setting)
+
+
+@pytest.mark.parametrize("gradients", [None, {"w": None}, {"w": "a"}, {"w": np.array(1j)}])
+def test_gradients_must_be_real_numbers(gradients):
+    with pytest.raises(sg.Error, match="gradient"):
+        sg.SGD({"w": 1.0}, lr=0.1).step(gradients)

@@ -89,3 +89,45 @@ def test_the_example_passes_and_fails_as_its_readme_says(tmp_path):
     (folder / "kernel.py").write_text((folder / "kernel.py").read_text().replace("states[:-1]", "states[1:]"))
     failed = run("test_kernel.py::test_backward")
     assert failed.returncode == 1 and "h[t] is used where h[t - 1] belongs" in " ".join(failed.stdout.split())
+
+
+lookup = sg.formula("log(E[i])", E="V", i="N: index V")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        ({"E": [1j], "i": [0]}, "complex"),
+        ({"E": [1], "i": [0.5]}, "integers"),
+        ({"E": [1], "i": [1]}, "range"),
+        ([1], "by name"),
+    ],
+)
+def test_inputs_that_a_kernel_would_refuse(inputs, words):
+    with pytest.raises(sg.Error, match=words):
+        testing.assert_forward(lookup, lookup, inputs)
+
+
+@pytest.mark.parametrize(
+    "assertion",
+    [
+        lambda: testing.assert_close(1 + 1j, 1.0),
+        lambda: testing.assert_close(None, 1.0),
+        lambda: testing.assert_close(1.0, (1.0,)),
+        lambda: testing.assert_forward(lookup, lambda E, i: np.log(E[i]) + 1j, {"E": [1], "i": [0]}),
+        lambda: testing.assert_forward(lookup, lambda E, i: E[i], {"E": [-1], "i": [0]}),
+        lambda: testing.assert_claims(sg.formula("x * w", x="n", w="n"), "dx = dout * w\ndw = duot"),
+    ],
+)
+def test_what_cannot_be_compared_does_not_pass(assertion):
+    with pytest.raises(AssertionError):
+        assertion()
+
+
+def test_bad_options():
+    with pytest.raises(sg.Error, match="max_size"):
+        testing.cases(lookup, max_size=2.5)
+    with pytest.raises(sg.Error, match="tolerance"):
+        testing.assert_close(1.0, 2.0, tolerance=np.nan)
+    with pytest.raises(sg.Error, match="Case"):
+        testing.assert_gradients(lookup, print, {"E": [1], "i": [0]})
