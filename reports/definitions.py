@@ -21,6 +21,15 @@ from showgrad.reports.maths import Math
 from showgrad.reports.style import ReportError
 
 _COMPARISONS = {"Greater": ast.Gt, "GreaterEqual": ast.GtE, "Equal": ast.Eq}
+_RESPELLED = {
+    r"\mathopen{}": "",
+    r"\mathclose{}": "",
+    r" \cdot ": r"\,",
+    r"\left\{ \begin{array}{ll}": r"\begin{cases}",
+    r"\end{array} \right.": r"\end{cases}",
+    r"\mathrm{if} \ ": r"\text{if }",
+    r"\mathrm{otherwise}": r"\text{otherwise}",
+}
 
 
 class _AsPython(ast.NodeTransformer):
@@ -33,10 +42,14 @@ class _AsPython(ast.NodeTransformer):
             return ast.IfExp(*arguments)
         if name in _COMPARISONS:
             return ast.Compare(arguments[0], [_COMPARISONS[name]()], arguments[1:])
+        if name == "expm1":
+            return ast.BinOp(ast.Call(ast.Name("exp"), arguments, []), ast.Sub(), ast.Constant(1))
+        if name == "log1p":
+            return ast.Call(ast.Name("log"), [ast.BinOp(ast.Constant(1), ast.Add(), arguments[0])], [])
         return ast.Call(ast.Name(name), arguments, node.keywords)
 
 
-def _typeset(tree: ast.expr) -> str | None:
+def _typeset(tree: ast.expr, show: Expressions) -> str | None:
     """latexify's LaTeX for an expression, with our symbols and plain brackets; None if it has none."""
     try:
         from latexify.codegen import ExpressionCodegen
@@ -52,20 +65,16 @@ def _typeset(tree: ast.expr) -> str | None:
             name = ast.unparse(node.func)
             if name in ("sqrt", "abs"):
                 return str(super().visit_Call(node))
-            written = Expressions().name(type(name, (), {})).tex
-            return rf"{written}\left({', '.join(map(self.visit, node.args))}\right)"
+            arguments = [maths.from_latex(self.visit(each), "") for each in node.args]
+            return maths.call(show.name(type(name, (), {})), *arguments).tex
 
     try:
-        tex = WithSymbols().visit(_AsPython().visit(tree))
+        tex: str = WithSymbols().visit(_AsPython().visit(tree))
     except LatexifyError:
         return None
-    tex = re.sub(r"\\math(open|close)\{\}", "", tex).replace(r" \cdot ", r"\,")
-    tex = tex.replace(r"\left\{ \begin{array}{ll}", r"\begin{cases}").replace(
-        r"\end{array} \right.", r"\end{cases}"
-    )
-    return str(
-        tex.replace(r"\mathrm{if} \ ", r"\text{if }").replace(r"\mathrm{otherwise}", r"\text{otherwise}")
-    )
+    for theirs, ours in _RESPELLED.items():
+        tex = tex.replace(theirs, ours)
+    return tex
 
 
 def _source(function: Callable[..., Any]) -> ast.FunctionDef:
@@ -85,15 +94,16 @@ def arguments(function: Any) -> list[sympy.Symbol]:
     return [sympy.Symbol(each, real=True) for each in inspect.signature(function.definition).parameters]
 
 
-def definition(function: Any) -> Math:
+def definition(function: Any, show: Expressions | None = None) -> Math:
     """The right side of a named scalar function's definition, in its own parameters."""
-    by_sympy = Expressions()(function.definition(*arguments(function)))
+    show = show or Expressions()
+    by_sympy = show(function.definition(*arguments(function)))
     try:
         body = _source(function.definition).body
     except ReportError:
         return by_sympy
     match body:
-        case [ast.Return(value=ast.expr() as value)] if tex := _typeset(value):
+        case [ast.Return(value=ast.expr() as value)] if tex := _typeset(value, show):
             return replace(maths.from_latex(tex, by_sympy.text), level=by_sympy.level)
     return by_sympy
 
@@ -107,7 +117,7 @@ def _inline(tree: ast.expr) -> Inline:
     if any(isinstance(each, ast.MatMult | ast.keyword) for each in ast.walk(tree)):
         return Code(code)
     text = re.sub(r"[^\W\d]\w*", lambda name: symbols.parse(name[0]).math().text, code).replace(" * ", " ")
-    tex = _typeset(tree)
+    tex = _typeset(tree, Expressions())
     return Code(code) if tex is None else maths.from_latex(tex, text.replace("-", "−"))
 
 

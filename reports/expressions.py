@@ -89,8 +89,8 @@ def indicator(condition: Math) -> Math:
 class Expressions:
     """Prints expressions whose symbols are `leaves`, in the leaves' order, or else stand for themselves.
 
-    Functions whose letter is among `taken` are spelled out. `used` collects the notations that need a word
-    of explanation.
+    Functions and constants whose letter is `taken` are spelled out. `used` collects the notations that
+    need a word of explanation.
     """
 
     def __init__(
@@ -135,8 +135,9 @@ class Expressions:
             return (1, self._place(term)) if self._leaves(term) else (3 if term.is_number else 2, [])
 
         terms = [self._signed(each) for each in sorted(expr.as_ordered_terms(), key=place)]
-        if len(terms) == 2 and terms[0][0] and not terms[1][0]:
-            terms.reverse()
+        positive = [position for position, (minus, _) in enumerate(terms) if not minus]
+        if positive and (len(terms) == 2 or expr.is_integer):  # Start with a term that needs no sign.
+            terms.insert(0, terms.pop(positive[0]))
         return maths.added(terms)
 
     def _signed(self, expr: Expr) -> tuple[bool, Math]:
@@ -147,6 +148,8 @@ class Expressions:
         for position, each in enumerate(rest):  # A count divides as n - 1, not as -(1 - n).
             if each.is_Pow and each.exp == -1 and each.base.is_integer and each.base.is_nonpositive:
                 coefficient, rest[position] = -coefficient, 1 / -each.base
+            elif isinstance(each, scalars.expm1) and coefficient.is_extended_negative:
+                coefficient, rest[position] = -coefficient, 1 - sympy.exp(each.args[0], evaluate=False)
         minus = bool(coefficient.is_extended_negative)
         return minus, self._product(-coefficient if minus else coefficient, rest)
 
@@ -212,15 +215,15 @@ class Expressions:
             for each in numbers
         ]
         product = maths.hadamard(tensors)
-        if product.level != Level.HADAMARD or not numbers:
+        if len(tensors) == 1 or not numbers:
             return maths.juxtaposed([*numbers, product])
-        return replace(maths.juxtaposed([*numbers, replace(product, level=Level.ATOM)]), level=Level.HADAMARD)
+        return replace(maths.juxtaposed([*numbers, replace(product, level=Level.ATOM)]), level=product.level)
 
     def _factor(self, expr: Expr) -> Math:
         if expr in self.leaves:
             return self.leaves[expr].math
         if expr in _NAMED:
-            return _NAMED[expr]
+            return number(expr.evalf()) if _NAMED[expr].text in self.taken else _NAMED[expr]
         if expr.is_Number or expr.is_Add or expr.is_Mul:
             return self(expr)
         if isinstance(expr, sympy.Indexed):
@@ -232,7 +235,7 @@ class Expressions:
         if isinstance(expr, scalars.Truth):
             return self._indicator(expr)
         if isinstance(expr, scalars.Where):
-            return self._where(*expr.args)
+            return self._where(expr)
         if isinstance(expr, sympy.Function | sympy.Max | sympy.Min) and not isinstance(expr, sympy.Piecewise):
             return self._function(expr)
         return self._other(expr)
@@ -277,7 +280,8 @@ class Expressions:
         self.used.add(name)
         if name in _FENCED:
             return maths.fenced(arguments[0], _FENCED[name])
-        if name == "exp" and not (self._tensor(expr) or arguments[0].tall or arguments[0].width > 6):
+        fits_above = not (self._tensor(expr) or arguments[0].tall or arguments[0].width > 6)
+        if name == "exp" and fits_above and "e" not in self.taken:
             return maths.power(atom("e"), arguments[0])
         return maths.call(self.name(expr.func), *arguments)
 
@@ -299,15 +303,13 @@ class Expressions:
         self.used.add("indicator")
         return indicator(self.condition(condition, negate))
 
-    def _where(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Math:
+    def _where(self, whole: Expr) -> Math:
+        condition, chosen, otherwise = whole.args
         tested = condition.args[0] if isinstance(condition, scalars.Greater) else None
-        if (
-            tested is not None
-            and scalars.Where(condition, chosen, otherwise) == scalars.sign.definition(tested)
-            and self.leaves
-        ):
-            return maths.call("sign", self(tested))
-        if 0 in (chosen, otherwise) and (self.leaves or 1 in (chosen, otherwise)):
+        if self.leaves and tested is not None and scalars.sign.definition(tested) == whole:
+            return self._function(scalars.sign(tested))
+        more_cases = isinstance(otherwise, scalars.Where)
+        if 0 in (chosen, otherwise) and not more_cases and (self.leaves or 1 in (chosen, otherwise)):
             kept = otherwise if chosen == 0 else chosen
             mask = self._indicator(condition, negate=chosen == 0)
             if kept == 1:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import reduce
+from itertools import pairwise
+from string import digits
 
 
 class Level(IntEnum):
@@ -16,13 +18,14 @@ class Level(IntEnum):
 
     RELATION = 0
     SUM = 1
-    OPERATOR = 2  # A sum sign or a slash, after which another factor would be ambiguous.
-    HADAMARD = 3
-    PRODUCT = 4
-    QUOTIENT = 5
-    DERIVATIVE = 6
-    RAISED = 7
-    ATOM = 8
+    OPEN = 2  # A slash, or a product that ends in an operator: a factor on either side would be ambiguous.
+    OPERATOR = 3  # A sum sign or the like, after which another factor would be ambiguous.
+    HADAMARD = 4
+    PRODUCT = 5
+    QUOTIENT = 6
+    DERIVATIVE = 7
+    RAISED = 8
+    ATOM = 9
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ _INFIX = {
     "⋆": r"\star",
     "/": "/",
 }
-_NATIVE = {"exp", "log", "tanh", "sinh", "cosh", "sin", "cos", "tan", "arctan", "max", "min", "det", "lim"}
+FUNCTIONS = {"exp", "log", "tanh", "sinh", "cosh", "sin", "cos", "tan", "arctan", "max", "min", "det", "lim"}
+"""The functions that LaTeX has a command for."""
 
 
 def text_width(text: str) -> float:
@@ -104,7 +108,7 @@ def words(text: str) -> Math:
 
 def operator(name: str) -> Math:
     escaped = name.replace("_", r"\_")
-    return atom(rf"\{name}" if name in _NATIVE else rf"\operatorname{{{escaped}}}", name)
+    return atom(rf"\{name}" if name in FUNCTIONS else rf"\operatorname{{{escaped}}}", name)
 
 
 NOTHING = atom("")
@@ -128,14 +132,16 @@ def _glue(left: Math, right: Math) -> Math:
 
 def glue(*pieces: Math, level: Level = Level.ATOM) -> Math:
     """Pieces side by side, with no break between them."""
-    return replace(reduce(_glue, pieces, NOTHING), level=level)
+    whole = reduce(_glue, pieces, NOTHING)
+    return whole if whole.level == level else replace(whole, level=level)
 
 
 def row(parts: Sequence[Math], level: Level) -> Math:
     """Pieces side by side, with a possible break between each two."""
     if len(parts) == 1:
         return parts[0]
-    return replace(glue(*(replace(each, parts=()) for each in parts), level=level), parts=tuple(parts))
+    whole = glue(*(replace(each, parts=()) if each.parts else each for each in parts))
+    return replace(whole, level=level, parts=tuple(parts))
 
 
 def sign(symbol: str) -> Math:
@@ -171,10 +177,8 @@ def fenced(inner: Math, fences: str = "()") -> Math:
     width = 0.8 if inner.tall else 0.45
 
     def around(opening: str, closing: str) -> Math:
-        start, rest = (
-            atom(opening + left, fences[0], width),
-            glue(inner, atom(closing + right, fences[1], width)),
-        )
+        start = atom(opening + left, fences[0], width)
+        rest = glue(inner, atom(closing + right, fences[1], width))
         # Deeply nested calls have no operator to break at, so they may break after a bracket.
         return row([start, rest], Level.ATOM) if _head(inner).width > UNBREAKABLE / 2 else glue(start, rest)
 
@@ -189,7 +193,7 @@ def tight(piece: Math, level: Level) -> Math:
 
 
 def negated(piece: Math) -> Math:
-    return glue(MINUS, tight(piece, Level.OPERATOR), level=Level.SUM)
+    return glue(MINUS, tight(piece, Level.OPEN), level=Level.SUM)
 
 
 def added(terms: Sequence[tuple[bool, Math]]) -> Math:
@@ -220,13 +224,13 @@ def juxtaposed(factors: Sequence[Math], loosest: Level = Level.PRODUCT) -> Math:
         return factors[0]
     closed, open_ended = _factors(factors, loosest)
     parts = [closed[0]]
-    for before, factor in zip(closed, closed[1:], strict=False):  # noqa: RUF007
+    for before, factor in pairwise(closed):
         wordy = any(
             re.search(r"\\math(rm|bf)\{[A-Za-z]{2}|\\text", each.tex[:12]) for each in (before, factor)
         )
         gap = atom(r"\," if wordy or before.tall or factor.tall else " ", " ", 0.2)
-        parts.append(glue(sign("·") if factor.text[0].isdigit() else gap, factor))
-    return row(parts, Level.OPERATOR if open_ended else min(Level.PRODUCT, *(each.level for each in closed)))
+        parts.append(glue(sign("·") if factor.text[0] in digits else gap, factor))
+    return row(parts, Level.OPEN if open_ended else min(Level.PRODUCT, *(each.level for each in closed)))
 
 
 def hadamard(factors: Sequence[Math]) -> Math:
@@ -235,12 +239,12 @@ def hadamard(factors: Sequence[Math]) -> Math:
         return factors[0]
     flat = [replace(each, level=Level.ATOM) if each.level == Level.HADAMARD else each for each in factors]
     closed, open_ended = _factors(flat, Level.QUOTIENT)
-    return infix("⊙", closed, Level.OPERATOR if open_ended else Level.HADAMARD)
+    return infix("⊙", closed, Level.OPEN if open_ended else Level.HADAMARD)
 
 
 def fraction(top: Math, bottom: Math) -> Math:
     if max(top.width, bottom.width) > UNBREAKABLE:
-        return infix("/", [tight(top, Level.RAISED), tight(bottom, Level.RAISED)], Level.OPERATOR)
+        return infix("/", [tight(top, Level.RAISED), tight(bottom, Level.RAISED)], Level.OPEN)
     return Math(
         rf"\frac{{{top.tex}}}{{{bottom.tex}}}",
         f"{tight(top, Level.PRODUCT).text}/{tight(bottom, Level.RAISED).text}",
@@ -308,6 +312,12 @@ def call(function: Math | str, *arguments: Math) -> Math:
     return glue(name, fenced(listed(arguments)))
 
 
+def logarithm(argument: Math) -> Math:
+    """A logarithm without brackets, as in log det(A)."""
+    gap = NOTHING if argument.text.startswith("|") else atom(" ", width=0.2)
+    return glue(operator("log"), gap, argument, level=Level.OPERATOR)
+
+
 def over(name: str, below: Math, body: Math, above: Math | None = None) -> Math:
     """A sum, a product, a maximum or the like, over the indices `below`."""
     signs = {"Σ": atom(r"\sum", "Σ", 1.5), "Π": atom(r"\prod", "Π", 1.3)}
@@ -317,7 +327,7 @@ def over(name: str, below: Math, body: Math, above: Math | None = None) -> Math:
         head = replace(head, width=max(bare.width, head.width - bare.width), height=2.5)
     if above is not None and below.text.endswith("= 1"):
         head = replace(head, text=f"{name}_{below.text.removesuffix(' = 1')}")
-    return glue(head, atom(" ", width=0.2), tight(body, Level.OPERATOR), level=Level.OPERATOR)
+    return glue(head, atom(" ", width=0.2), tight(body, Level.OPEN), level=Level.OPERATOR)
 
 
 def cases(branches: Sequence[tuple[Math, Math | None]]) -> Math:

@@ -94,8 +94,7 @@ def section(context: Context) -> Iterator[Block]:
         series = [_curve(context.symbol(state), each) for state, each in norms.items()]
         text = paragraph(
             "Each step back multiplies a state’s gradient by the same kind of local derivatives, so over "
-            "many "
-            "steps it tends to shrink or grow geometrically. The figure runs the equations above for a loss "
-            "that depends on the last step alone. A straight line is a constant factor per step."
+            "many steps it tends to shrink or grow geometrically. The figure runs the equations above for a "
+            "loss that depends on the last step alone. A straight line is a constant factor per step."
         )
         yield Section("Gradients through time", [text, _figure(series, "The norm of each state’s gradient.")])

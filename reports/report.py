@@ -32,10 +32,21 @@ def _verification(context: Context, verdict: "Verdict | None") -> Iterator[Block
         yield from figures.errors(context, verdict)
 
 
+def _description(docstring: str) -> Iterator[Block]:
+    """Its paragraphs. One that opens with a bullet, or with a line such as "Args:", is a list."""
+    for part in filter(str.strip, re.split(r"\n\s*\n", docstring)):
+        lead, *items = re.split(r"^ *[-*•] +|^ +(?=\w+(?: \(.*\))?: )|^(?=:\w.*: )", part, flags=re.MULTILINE)
+        if lead.strip() and not lead.rstrip().endswith(":"):  # A line of a formula may start with a minus.
+            lead, items = part, []
+        lead, *items = (re.sub(r" *\n *", " ", each).strip(" ") for each in (lead, *items))
+        if lead:
+            yield paragraph(lead)
+        if items:
+            yield Items([[each] for each in items])
+
+
 def _blocks(context: Context, verdict: "Verdict | None", extra: Sequence[Block]) -> list[Block]:
-    description = [
-        paragraph(each) for each in re.split(r"\n\s*\n", context.derivation.model.doc) if each.strip()
-    ]
+    description = list(_description(context.derivation.model.doc))
     if verdict is not None and not verdict.ok:
         description.insert(
             0, paragraph(Strong(f"Verification: {verdict.status}."), " The last section says why.")

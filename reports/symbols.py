@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from showgrad.reports import maths
 from showgrad.reports.maths import Math, atom
@@ -81,6 +82,7 @@ def _script(name: str) -> Math:
     return atom(name) if short else _stem(name).light
 
 
+@lru_cache(maxsize=4096)
 def parse(name: str, accents: frozenset[str] = frozenset(_ACCENTS)) -> Symbol:
     """The symbol for a Python name. A word that is not among `accents` is an ordinary subscript."""
     decomposed = unicodedata.normalize("NFD", name)
@@ -95,6 +97,8 @@ def parse(name: str, accents: frozenset[str] = frozenset(_ACCENTS)) -> Symbol:
             head, rest = found[1], [found[2], *rest]
     symbol = _stem(head)
     scripts = [each for each in rest if each not in accents and each not in _MARKS]
+    if scripts and head in maths.FUNCTIONS:  # log_tau is no logarithm to the base τ.
+        return word(name)
     if len(symbol.light.text) > 1 and any(len(_stem(each).light.text) > 2 for each in scripts):
         return word(name)
     for each in rest:

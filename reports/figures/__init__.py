@@ -11,7 +11,7 @@ from showgrad.derive.sizes import Expr
 from showgrad.reports import maths, plots
 from showgrad.reports.document import Figure
 from showgrad.reports.expressions import Expressions
-from showgrad.reports.figures import graph as graph_layout
+from showgrad.reports.figures import graph
 from showgrad.reports.maths import Math
 from showgrad.reports.plots import Series
 from showgrad.reports.sections.context import Context
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from showgrad.numeric.verification.verdict import Verdict
 
 _X = sympy.Symbol("x", real=True)
+_MOST_ROWS = 36
 _NOT_ACTIVATIONS = (
     scalars.log1p,
     scalars.expm1,
@@ -30,8 +31,8 @@ _NOT_ACTIVATIONS = (
 )
 
 
-def graph(context: Context) -> Iterator[Figure]:
-    if drawing := graph_layout.drawing(context.derivation, context.printer):
+def computation_graph(context: Context) -> Iterator[Figure]:
+    if drawing := graph.drawing(context.derivation, context.printer):
         looped = any(each.target.steps is not None for each in context.forward.equations)
         caption = f"The computation graph{', with one step of the loop' * looped}."
         yield Figure(
@@ -92,10 +93,8 @@ def errors(context: Context, verdict: "Verdict") -> Iterator[Figure]:
             for quantity, error in check.errors.items():
                 found[quantity] = max(found.get(quantity, 0), error if math.isfinite(error) else math.inf)
     quantities = list(dict.fromkeys(name for each in worst.values() for name in each))
-    if (
-        not any(0 < error < math.inf for each in worst.values() for error in each.values())
-        or len(quantities) > 36
-    ):
+    visible = any(0 < error < math.inf for each in worst.values() for error in each.values())
+    if not visible or len(quantities) > _MOST_ROWS:
         return
     inputs: Mapping[str, Math] = {f"d{each.name}": context.symbol(each) for each in context.forward.inputs}
     names = [inputs.get(each) or each.replace("out", "result ").strip() for each in quantities]

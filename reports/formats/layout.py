@@ -65,8 +65,8 @@ def rows(equations: Sequence[Equation], width: float) -> list[Row]:
     left_width = max((each.left.width for each in equations if each.left.width <= width / 2.5), default=0)
     room = width - left_width - _NUMBER_WIDTH
     result: list[Row] = []
-    for equation in equations:
-        if equation.beside and result and not equation.note:
+    for before, equation in zip([None, *equations], equations, strict=False):
+        if equation.beside and before and not before.note and not equation.note:
             joined = maths.glue(result[-1].right, _GAP, whole(equation))
             if result[-1].left.tex and joined.width <= room - 1:
                 first = result[-1].number.partition("–")[0]

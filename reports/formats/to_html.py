@@ -38,6 +38,8 @@ a { color: #0072b2; text-decoration: none }
 ul { padding-left: 1.3em }
 code { font-size: 0.85em }
 math { font-family: "Report Math", math; font-size: 1.08em }
+.name { margin-left: 0.17em }
+.prime { position: relative; top: 0.4em; font-size: 1em }
 p, li, .line { overflow-x: auto; overflow-y: hidden }
 li { overflow: visible }
 .display { display: grid; grid-template-columns: fit-content(45%) minmax(0, 1fr) auto; gap: 0.5em 0;
@@ -68,9 +70,26 @@ figcaption { font-size: 0.92em }
 .line small { flex: 0 0 1.5em }
 .line span:first-of-type { flex: 1 }
 .line span:last-child { white-space: nowrap }
+@media (max-width: 26rem) { .tag { font-size: 0.75em } .boxed { padding: 0.3em } }
 @media print { .tag label { display: none } }
 """
 _COPY = "navigator.clipboard?.writeText(this.closest('.tag').nextElementSibling.textContent)"
+_FUNCTION = r"<mi [^>]*>\w+</mi><mo>&#8289;"
+# What pandoc writes, and what browsers need in its place.
+_CORRECTIONS = (
+    ("<annotation.*?</annotation>|</?semantics>", ""),
+    ("<math [^>]*>", "<math>"),
+    ("<mi>([⊙⋅×⋆])</mi>", r"<mo>\1</mo>"),
+    ("<mi>′</mi></msup>", '<mi class="prime">′</mi></msup>'),
+    ('<mo accent="true">(?=[ˆ˜˙ˇ])', '<mo accent="true" stretchy="false">'),
+    ("<msub>(<mo minsize[^>]*>.</mo>)", r"<msub><mrow>\1<mi></mi></mrow>"),
+    (rf'(</m(?:i|n|row|su\w+)>|"postfix">.</mo>)<mrow>(?={_FUNCTION})', r'\1<mrow class="name">'),
+)
+_BOLD, _BOLD_ITALIC = ord("𝐀"), ord("𝑨")
+# Bold letters are upright, as in print. Accents are characters of their own, which can be centred.
+_GLYPHS = {_BOLD_ITALIC + letter: _BOLD + letter for letter in range(52)} | str.maketrans(
+    "\u0302\u0303\u0307\u030c", "ˆ˜˙ˇ"
+)
 
 
 def image_url(drawing: Drawing) -> str:
@@ -86,9 +105,10 @@ class _Writer:
         runs = []
         for run in layout.chunks(piece) if piece.tex else ():
             tex = ("{}" if run.tex.startswith(" ") else "") + run.tex
-            mathml = re.sub("<annotation.*?</annotation>|</?semantics>", "", self.convert(tex, display))
-            mathml = re.sub("<mi>([⊙⋅×⋆])</mi>", r"<mo>\1</mo>", mathml)
-            runs.append(re.sub("<math [^>]*>", "<math>", mathml))
+            mathml = self.convert(tex, display).translate(_GLYPHS)
+            for pattern, replacement in _CORRECTIONS:
+                mathml = re.sub(pattern, replacement, mathml)
+            runs.append(mathml)
         return "<wbr>".join(runs)
 
     def inline(self, piece: Inline) -> str:

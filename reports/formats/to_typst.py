@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from showgrad.reports.document import (
     Block,
@@ -27,6 +28,7 @@ from showgrad.reports.maths import Math
 from showgrad.reports.style import ReportError
 
 _WIDTH = 43.0
+_PRIVATE_USE = 0xE000
 _COMMON = """
 #set text(font: "New Computer Modern", size: 10.5pt, ligatures: false)
 #let label-at(x, y, share, body) = context {
@@ -46,7 +48,6 @@ _PAGE = """
 #show table: set par(justify: false)
 #show table.cell: set align(horizon)
 #set list(indent: 1em, spacing: 0.9em)
-#let roomy = text.with(top-edge: "bounds", bottom-edge: "bounds")
 // Rows of (left, right, number), aligned between left and right, centred, and shrunk if they must be.
 #let aligned(..rows) = layout(page => {
   let big(side) = box(math.equation(math.display(side.body)))
@@ -63,6 +64,21 @@ _PAGE = """
     block(width: 100%, spacing: 0.8em, h(offset) + left + h(0.28em) + right + h(1fr) + number)
   }
 })
+#let ruled(columns, header, ..cells) = align(center, table(
+  columns: columns, align: left, stroke: none, inset: (x: 0.6em, y: 0.42em),
+  table.hline(stroke: 0.8pt), table.header(..header, table.hline(stroke: 0.4pt)),
+  ..cells, table.hline(stroke: 0.8pt),
+))
+// Lines of (depth, text, remark). A short algorithm stays on one page.
+#let algorithm(caption, ..lines) = block(width: 100%, above: 1.6em, breakable: lines.pos().len() > 12, {
+  block(width: 100%, sticky: true, stroke: (top: 0.8pt, bottom: 0.4pt), inset: (y: 0.6em), caption)
+  for (number, (depth, body, remark)) in lines.pos().enumerate(start: 1) {
+    let start = box(width: 2em, text(size: 0.8em, str(number))) + h(1.5em * depth)
+    let words = par(justify: false, hanging-indent: 1.5em * depth + 4em, start + body + h(1fr) + remark)
+    block(width: 100%, spacing: 0.75em, sticky: number >= lines.pos().len() - 1, words)
+  }
+  line(length: 100%, stroke: 0.8pt)
+})
 #show math.equation: set text(top-edge: "bounds", bottom-edge: "bounds")
 """
 # What pandoc writes, and what today's Typst needs in its place.
@@ -72,8 +88,21 @@ _CORRECTIONS = (
     (r" & ", " quad & "),
     (r'(?<!upright\()("[A-Za-z]\w*")(?=[ _^])', r"op(\1)"),
     (r"#scale\(x: \d+%, y: \d+%\)\[(.+?)\](?!\])", r"stretch(\1, size: #2.2em)"),
-    (r'op\("(logsumexp|Var|norm|argmax|argmin)"\)_', r'op("\1", limits: #true)_'),
+    (r'op\("(logsumexp|Var|SampleVar|argmax|argmin)"\)_', r'op("\1", limits: #true)_'),
 )
+# pandoc forgets which side a bar stands on, so bars pass through it as characters of private use.
+_BARS = {
+    f"{size}\\{side}{name}": template.format(f'class("{role}", {glyph})')
+    for name, glyph in (("vert", "bar.v"), ("Vert", "bar.v.double"))
+    for size, side, role, template in (
+        (r"\left", "l", "opening", "lr({}"),
+        (r"\right", "r", "closing", "{})"),
+        (r"\biggl", "l", "opening", "stretch({}, size: #2.2em)"),
+        (r"\biggr", "r", "closing", "stretch({}, size: #2.2em)"),
+        ("", "l", "opening", "{}"),
+        ("", "r", "closing", "{}"),
+    )
+}
 
 
 def _string(text: str, name: bool = False) -> str:
@@ -89,7 +118,12 @@ class _Writer:
     def formula(self, piece: Math) -> str:
         if not piece.tex:
             return "$$"
-        written = self.convert(piece.tex, False)[1:-1].strip()
+        tex = piece.tex
+        for code, bar in enumerate(_BARS, _PRIVATE_USE):
+            tex = tex.replace(bar, rf"\text{{{chr(code)}}}")
+        written = self.convert(tex, False)[1:-1].strip()
+        for code, bar in enumerate(_BARS.values(), _PRIVATE_USE):
+            written = written.replace(f'upright("{chr(code)}")', bar)
         for pattern, replacement in _CORRECTIONS:
             written = re.sub(pattern, replacement, written)
         if re.match(r"(\\quad )?\{\}", piece.tex):  # An operator that continues a formula is still binary.
@@ -160,26 +194,15 @@ class _Writer:
         cells = "".join(f"{self.text(cell)}, " for row in table.rows for cell in row)
         return (
             f"#block(width: 100%, breakable: {'true' if len(table.rows) > 12 else 'false'}, "
-            f"align(center, table(columns: ({columns}), align: left, stroke: none, inset: (x: 0.6em, y: "
-            f"0.42em), "
-            f"table.hline(stroke: 0.8pt), table.header({header}, table.hline(stroke: 0.4pt)), {cells}"
-            "table.hline(stroke: 0.8pt))))"
+            f"ruled(({columns}), ({header},), {cells}))"
         )
 
     def _listing(self, listing: Listing) -> str:
         caption = self.text([Strong(f"Algorithm {listing.number}."), " ", *listing.caption])
-        lines = "".join(
-            f" + block(width: 100%, spacing: 0.75em, par(justify: false, hanging-indent: "
-            f"{1.5 * line.depth + 4}em, "
-            f"box(width: 2em, text(size: 0.8em)[{number}]) + h({1.5 * line.depth}em) + {self.text(line.text)}"
-            f" + h(1fr) + {self.text(line.remark)}))"
-            for number, line in enumerate(listing.lines, 1)
+        lines = ", ".join(
+            f"({line.depth}, {self.text(line.text)}, {self.text(line.remark)})" for line in listing.lines
         )
-        return (
-            f"#block(width: 100%, above: 1.6em, sticky: true, stroke: (top: 0.8pt, bottom: 0.4pt), inset: "
-            f"(y: 0.6em), {caption})\n"
-            f"#block(width: 100%, above: 0.8em, stroke: none, []{lines} + line(length: 100%, stroke: 0.8pt))"
-        )
+        return f"#algorithm({caption}, {lines})"
 
     def drawing(self, drawing: Drawing) -> str:
         def point(at: Point, offset: float = 0) -> tuple[str, str]:
@@ -205,31 +228,32 @@ class _Writer:
         return f"box(width: {drawing.width:.1f}pt, height: {drawing.height:.1f}pt, {{\n{body}\n}})"
 
 
-def _require_fonts(source: str) -> None:
+def _missing_character(source: str, system_fonts: bool) -> str | None:
     """Typst prints an empty box for a character that no font has, but refuses one in an archival PDF."""
     import typst
 
-    letters = "".join(sorted(each for each in set(source) if not each.isascii() and each.isprintable()))
-    probe = (
-        f"#set document(date: datetime(year: 2000, month: 1, day: 1))\n#{_string(' '.join(letters) + '.')}"
-    )
+    letters = " ".join(sorted(each for each in set(source) if not each.isascii() and each.isprintable()))
+    probe = f"#set document(date: datetime(year: 2000, month: 1, day: 1))\n#{_string(letters + '.')}"
     try:
-        typst.compile(probe.encode(), pdf_standards=["a-2b"])
+        typst.compile(probe.encode(), pdf_standards=["a-2b"], ignore_system_fonts=not system_fonts)
     except typst.TypstError as error:
-        missing = re.findall('`"(.*?)"`', str(error))[0]
-        font = "Noto Serif CJK (fonts-noto-cjk" if CHINESE.search(missing) else "the Noto fonts (fonts-noto"
-        raise ReportError(
-            f"no font on this system can print {missing!r}: install {font} on Debian and Ubuntu)"
-        ) from None
+        return str(re.findall('`"(.*?)"`', str(error))[0])
+    return None
 
 
-def _compiled(build: Callable[[_Writer], str], to: str) -> bytes:
+def _compiled(build: Callable[[_Writer], str], to: Literal["pdf", "svg"]) -> bytes:
     import typst
 
     source = pandoc.with_formulas(lambda convert: _COMMON + build(_Writer(convert)), "typst")
-    _require_fonts(source)
+    # Finding the system's fonts takes longer than setting a figure, so they are used only if they must be.
+    self_contained = _missing_character(source, system_fonts=False) is None
+    if not self_contained and (missing := _missing_character(source, system_fonts=True)):
+        font = "Noto Serif CJK (fonts-noto-cjk" if CHINESE.search(missing) else "the Noto fonts (fonts-noto"
+        raise ReportError(
+            f"no font on this system can print {missing!r}: install {font} on Debian and Ubuntu)"
+        )
     try:
-        result = typst.compile(source.encode(), format="svg" if to == "svg" else "pdf")
+        result = typst.compile(source.encode(), format=to, ignore_system_fonts=self_contained)
     except typst.TypstError as error:
         raise ReportError(f"the report cannot be typeset: {error}") from None
     return result[0] if isinstance(result, list) else result

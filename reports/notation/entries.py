@@ -1,6 +1,7 @@
 """One entry of a node, in index notation. Positions count from 0."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import singledispatchmethod
 from typing import TYPE_CHECKING, TypeAlias
@@ -13,7 +14,8 @@ from showgrad.derive.sizes import ZERO, Expr
 from showgrad.reports import maths
 from showgrad.reports.expressions import Leaf, indicator
 from showgrad.reports.maths import Math
-from showgrad.reports.notation.axes import NeedsEntries, Scope, long_axes, only_broadcasts, with_sums
+from showgrad.reports.notation.axes import NeedsEntries, Scope, long_axes, only_broadcasts
+from showgrad.reports.notation.forms import with_sums
 
 if TYPE_CHECKING:
     from showgrad.reports.notation.printer import Printer
@@ -107,10 +109,8 @@ class Entries:
     @of.register
     def _contract(self, node: nodes.Contract, index: Index, scope: Scope) -> Math:
         if not self.expand:
-            try:
+            with suppress(NeedsEntries):
                 return self._picked(node, index, scope)
-            except NeedsEntries:
-                pass
         summed = [label for label in node.left if label not in node.out]
         letters, inner = self.printer.fresh(scope, len(summed))
         at = dict(zip([*node.out, *summed], [*index, *letters], strict=True))
@@ -125,6 +125,11 @@ class Entries:
         full = list(index)
         for axis, letter in zip(node.axes, letters, strict=True):
             full[axis : axis + node.keepdims] = [letter]
+        if node.op == "norm" and not self.expand and len(letters) < len(full):
+            with suppress(NeedsEntries):
+                part = [maths.COLON if each in letters else self.position(each) for each in full]
+                self.notation.used.add("norm")
+                return maths.fenced(self.printer.part(node.value, scope, part), "‖‖")
         body = self.entry(node.value, full, inner)
         if node.op == "norm":
             return maths.root(self._summed(letters, maths.power(body, maths.atom("2"))))
@@ -149,14 +154,9 @@ class Entries:
     @of.register
     def _reshape(self, node: nodes.Reshape, index: Index, scope: Scope) -> Math:
         if not only_broadcasts(node):
-            self.notation.used.add("reshape")
-            name = (
-                maths.scripts(maths.operator("reshape"), self.notation.shape(node.shape))
-                if node.ndim
-                else None
-            )
             inner = self.printer.closed(node.value, scope)
-            return maths.indexed(maths.call(name, inner) if name else inner, self.printer.positions(index))
+            whole = self.printer.reshaped(inner, node.shape) if node.ndim else inner
+            return maths.indexed(whole, self.printer.positions(index))
         positions = iter(index[axis] for axis in long_axes(node.shape))
         return self.entry(
             node.value, [ZERO if size == 1 else next(positions) for size in node.value.shape], scope

@@ -8,7 +8,7 @@ from showgrad.derive import matrices, scalars
 from showgrad.derive.nodes import Determinant, Diagonal, Inverse, Iota, Node, Reduce, Reshape, Transpose
 from showgrad.derive.sizes import Expr, Shape
 from showgrad.reports import maths
-from showgrad.reports.maths import Level, Math, atom
+from showgrad.reports.maths import Math, atom
 from showgrad.reports.notation.axes import Scope, long_axes
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from showgrad.reports.notation.printer import Printer
 
 
-def _swaps_last_axes(node: Node) -> bool:
+def swaps_last_axes(node: Node) -> bool:
     return isinstance(node, Transpose) and node.order == (*range(node.ndim - 2), node.ndim - 1, node.ndim - 2)
 
 
@@ -30,7 +30,7 @@ def absorbed(node: Node, transposed: bool) -> tuple[Node, bool]:
 def inverse(printer: "Printer", node: Inverse, scope: Scope) -> Math:
     if node.ndim > 2:
         printer.used.add("stacked matrices")
-    if node.value in printer.stand_ins or not _swaps_last_axes(node.value):
+    if node.value in printer.stand_ins or not swaps_last_axes(node.value):
         return maths.power(printer.whole(node.value, scope), atom("-1", "−1"))
     printer.used.add("inverse transpose")
     return maths.power(printer.whole(node.value.value, scope), atom(r"-\top", "−⊤", 1.6))
@@ -44,8 +44,7 @@ def determinant(printer: "Printer", node: Determinant, scope: Scope) -> Math:
         return value
     if node.kind == "sign":
         return maths.call("sign", value)
-    inner = maths.fenced(value, "||") if node.kind == "log_abs" else maths.glue(atom(" ", width=0.2), value)
-    return maths.glue(maths.operator("log"), inner, level=Level.PRODUCT)
+    return maths.logarithm(maths.fenced(value, "||") if node.kind == "log_abs" else value)
 
 
 def is_trace(node: Reduce) -> bool:

@@ -14,7 +14,7 @@ from showgrad.derive.sizes import LEADING, ZERO, Expr, Shape
 from showgrad.reports import maths, symbols
 from showgrad.reports.expressions import Expressions, Leaf
 from showgrad.reports.maths import Math, atom
-from showgrad.reports.notation.axes import moved_from_front, moved_to_front, unspread
+from showgrad.reports.notation.axes import is_number, moved_from_front, moved_to_front, unspread
 from showgrad.reports.style import ReportError, Style
 from showgrad.reports.symbols import Symbol
 
@@ -81,7 +81,10 @@ class Notation:
     def indices(self) -> Iterator[Expr]:
         """Letters for positions along an axis."""
         letters = chain("ijklmnpqrsuv", (f"i_{number}" for number in count(1)))
-        free = (each for each in letters if each not in self._plain and each != self.time.name)
+        # With inputs b and b_i, an entry of the first would look like the second.
+        parts = (name.partition("_") for name in self._plain)
+        used = {self.time.name, *self._plain, *(below for stem, _, below in parts if stem in self._plain)}
+        free = (each for each in letters if each not in used)
         return (sympy.Symbol(each, integer=True) for each in free)
 
     def _initial_values(self) -> dict[Var, list[Shift]]:
@@ -140,12 +143,15 @@ class Notation:
             each for each in self.variables if each.role != "preactivation" and each not in self.initial
         ]
         outputs = self.program.outputs
-        loss = outputs[0] if len(outputs) == 1 and outputs[0].shape in ((), (1, 1)) else None
+        loss = outputs[0] if len(outputs) == 1 and is_number(outputs[0]) else None
         letter = next(
             (each for each in _LOSS_LETTERS if each.light.text not in self._plain), symbols.word("loss")
         )
+        by_name: dict[str, list[Var]] = {}
         for var in ordinary:
-            namesakes = [each for each in ordinary if each.name == var.name]
+            by_name.setdefault(var.name, []).append(var)
+        for var in ordinary:
+            namesakes = by_name[var.name]
             symbol = self._parsed(var.name, var.steps is not None)
             if var == loss and var.name == "loss" and var.name not in self.style.names:
                 symbol = letter

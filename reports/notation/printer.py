@@ -8,16 +8,18 @@ from itertools import islice
 import sympy
 
 from showgrad.derive import build, nodes
+from showgrad.derive.indexing import resized
 from showgrad.derive.nodes import Node, Var
-from showgrad.derive.scalars import times
-from showgrad.derive.sizes import ONE, Expr, window_count
+from showgrad.derive.scalars import substitute, times
+from showgrad.derive.sizes import ONE, Expr, Shape, window_count
 from showgrad.reports import maths
 from showgrad.reports.expressions import Leaf
 from showgrad.reports.maths import COLON, Level, Math, atom
 from showgrad.reports.notation import matrices, products, windows
-from showgrad.reports.notation.axes import NeedsEntries, Scope, aligned, core, one_hots, tidied, with_sums
+from showgrad.reports.notation.axes import NeedsEntries, Scope, aligned, core, in_doubt, is_number
 from showgrad.reports.notation.conventions import variance_name
 from showgrad.reports.notation.entries import Entries
+from showgrad.reports.notation.forms import one_hots, tidied, with_sums
 from showgrad.reports.notation.names import Notation
 from showgrad.reports.style import ReportError
 
@@ -64,17 +66,21 @@ class Printer:
         left = self.notation.variable(target, scope.when, self.positions(index))
         return left, Entries(self, expand=entries).entry(value, index, inner)
 
-    def closed(self, node: Node, scope: Scope) -> Math:
-        """A node in matrix notation, or else as the tensor of its entries."""
+    def whole_or_entry(self, node: Node, scope: Scope) -> tuple[list[Math], Math]:
+        """A node in matrix notation, with no indices; or else some indices, and the entry at them."""
         try:
-            return self.whole(node, scope)
+            return [], self.whole(node, scope)
         except NeedsEntries:
             index, inner = self.fresh(scope, node.ndim)
-            entry = self.entries.entry(node, index, inner)
-            if not index:
-                return entry
-            self.used.add("comprehension")
-            return maths.scripts(maths.fenced(entry), maths.commas(self.positions(index)))
+            return self.positions(index), self.entries.entry(node, index, inner)
+
+    def closed(self, node: Node, scope: Scope) -> Math:
+        """A node in matrix notation, or else as the tensor of its entries."""
+        index, written = self.whole_or_entry(node, scope)
+        if not index:
+            return written
+        self.used.add("comprehension")
+        return maths.scripts(maths.fenced(written), maths.commas(index))
 
     def fresh(self, scope: Scope, count: int) -> tuple[list[Expr], Scope]:
         """Index letters that are not in use, and the scope in which they are."""
@@ -107,12 +113,15 @@ class Printer:
                 return show(node.value, replace(scope, when=node.value.steps if node.last else ONE))
             case nodes.Total():
                 step = self._step_letter(scope)
-                start = maths.relation(self.notation.size(step), "=", atom("1"))
-                body = show(node.value, replace(scope, when=step))
-                return maths.over("Σ", start, body, self.notation.size(node.value.steps))
+                return self.over_steps(step, node.value.steps, show(node.value, replace(scope, when=step)))
             case nodes.Shift():
                 return self._shift(node, scope, show)
         return None
+
+    def over_steps(self, step: Expr, steps: Expr, body: Math) -> Math:
+        """The sum of `body` over a loop."""
+        start = maths.relation(self.notation.size(step), "=", atom("1"))
+        return maths.over("Σ", start, body, self.notation.size(steps))
 
     def _step_letter(self, scope: Scope) -> Expr:
         time = self.notation.time
@@ -169,6 +178,16 @@ class Printer:
         body = maths.fenced(self.whole(node.value, replace(scope, when=step)))
         return maths.scripts(body, start, self.notation.size(node.value.steps))
 
+    def _leaf(self, operand: Node, shape: Shape, scope: Scope) -> Leaf:
+        """An operand of an entrywise expression of this shape."""
+        if in_doubt(operand, shape):
+            if not aligned(operand, shape):
+                raise NeedsEntries
+            self.used.add("last axes")
+        bare = core(operand)
+        square = bare.ndim >= 2 and bare.shape[-1] == bare.shape[-2] != 1
+        return Leaf(self.whole(bare, scope), not is_number(bare), self.notation.is_gradient(bare), square)
+
     @matrix.register
     def _pointwise(self, node: nodes.Pointwise, scope: Scope) -> Math:
         expr, operands = with_sums(node)
@@ -182,21 +201,21 @@ class Printer:
                     self.used.add("onehot")
                     leaves[symbol] = Leaf(maths.call("onehot", self.whole(core(labels), scope)), tensor=True)
                     shapes.append((*labels.shape[:-1], labels.classes))
-            if operand.symbol in expr.free_symbols:
-                if not aligned(operand, node.shape):
-                    raise NeedsEntries
-                bare = core(operand)
-                square = bare.ndim >= 2 and bare.shape[-1] == bare.shape[-2] != 1
-                gradient = self.notation.is_gradient(bare)
-                tensor = bare.shape not in ((), (1, 1))
-                leaves[operand.symbol] = Leaf(self.whole(bare, scope), tensor, gradient, square)
-                shapes.append(operand.shape if tensor or not bare.ndim or node.shape == (1, 1) else ())
+            if operand.symbol not in expr.free_symbols:
+                continue
+            leaf = self._leaf(operand, node.shape, scope)
+            # Two products can be one number, as xᵀ A x and its transpose are.
+            twins = [symbol for symbol, other in leaves.items() if other == leaf and not leaf.tensor]
+            if twins and isinstance(operand, nodes.Contract):
+                expr = substitute(expr, {operand.symbol: twins[0]})
+            leaves[operand.symbol] = leaf
+            shapes.append(operand.shape if leaf.tensor or not core(operand).ndim else ())
         if identity is not None:
             leaves[identity] = Leaf(matrices.identity(self.notation), tensor=True, square=True)
             shapes.append(node.shape[-2:])
         if any(each not in (node.shape, ()) for each in shapes):
             self.used.add("broadcast")
-        if node.shape not in ((), (1, 1), *shapes):
+        if not is_number(node) and node.shape not in shapes:
             if expr == 0:
                 return atom(r"\mathbf{0}", "0")
             if len(set(shapes) - {()}) > 1:
@@ -222,15 +241,12 @@ class Printer:
             base, exponent = build.expression(value)[0].as_base_exp()
             if node.op == "norm":
                 return self._norm(value, scope)
-            if (
-                node.op in ("sum", "mean")
-                and exponent == 2
-                and isinstance(value, nodes.Pointwise)
-                and value.ndim
-            ):
+            if node.op in ("sum", "mean") and exponent == 2 and value.ndim:
                 inner = build.pointwise(base, value.operands, value.shape, value.steps)
                 return self.averaged(node, self._norm(inner, scope, atom("2")))
             return self.entries.entry(node, [sympy.S.Zero] * node.ndim, scope)
+        if node.op == "norm":
+            raise NeedsEntries
         letters, inner_scope = self.fresh(scope, value.ndim)
         named = dict(zip(node.axes, self.positions([letters[axis] for axis in node.axes]), strict=True))
         body = self.part(value, inner_scope, [named.get(axis, COLON) for axis in range(value.ndim)])
@@ -266,11 +282,7 @@ class Printer:
     def _softmax(self, node: nodes.Softmax, scope: Scope) -> Math:
         self.used.add("softmax")
         result = maths.call(self.along("softmax", node.axes, node.ndim), self.whole(node.value, scope))
-        return (
-            maths.glue(maths.operator("log"), atom(" ", width=0.2), result, level=Level.PRODUCT)
-            if node.log
-            else result
-        )
+        return maths.logarithm(result) if node.log else result
 
     def _called(self, name: str, axis: int, node: Node, scope: Scope) -> Math:
         self.used.add(name)
@@ -287,13 +299,9 @@ class Printer:
 
     @matrix.register
     def _join(self, node: nodes.Join, scope: Scope) -> Math:
-        if all(
-            core(each).shape == node.shape[: node.axis] + node.shape[node.axis + 1 :]
-            for each in node.operands
-        ):
-            return self._called(
-                "stack", node.axis, replace(node, operands=tuple(map(core, node.operands))), scope
-            )
+        bare = tuple(map(core, node.operands))
+        if all(each.shape == resized(node.shape, node.axis) for each in bare):
+            return self._called("stack", node.axis, replace(node, operands=bare), scope)
         last = node.axis == node.ndim - 1
         if not last and node.axis != node.ndim - 2:
             return self._called("concat", node.axis, node, scope)
@@ -309,7 +317,7 @@ class Printer:
     @matrix.register
     def _transpose(self, node: nodes.Transpose, scope: Scope) -> Math:
         value = self.whole(node.value, scope)
-        if node.order == (*range(node.ndim - 2), node.ndim - 1, node.ndim - 2):
+        if matrices.swaps_last_axes(node):
             if node.ndim > 2:
                 self.used.add("batched")
             return maths.transposed(value)
@@ -321,9 +329,11 @@ class Printer:
     def _reshape(self, node: nodes.Reshape, scope: Scope) -> Math:
         if not core(node).ndim or not node.ndim:
             return self.whole(node.value, scope)
+        return self.reshaped(self.whole(node.value, scope), node.shape)
+
+    def reshaped(self, value: Math, shape: Shape) -> Math:
         self.used.add("reshape")
-        name = maths.scripts(maths.operator("reshape"), self.notation.shape(node.shape))
-        return maths.call(name, self.whole(node.value, scope))
+        return maths.call(maths.scripts(maths.operator("reshape"), self.notation.shape(shape)), value)
 
     def _span(self, node: nodes.Slice | nodes.Embed, short: Node) -> Math:
         """The positions that a slice takes, as Python writes them."""
@@ -357,6 +367,8 @@ class Printer:
 
     @matrix.register
     def _diagonal(self, node: nodes.Diagonal, scope: Scope) -> Math:
+        if node.embed and node.ndim == 2 and build.expression(node.value)[0] == 1:
+            return matrices.identity(self.notation)
         self.used.add("diag")
         return maths.call("diag", self.whole(node.value, scope))
 

@@ -51,6 +51,10 @@ def _arranged(first: Side, second: Side, out: str, rows: bool) -> list[Factor] |
     return None
 
 
+def _transposed(factors: list[Factor]) -> list[Factor]:
+    return [(each, not flag) for each, flag in reversed(factors)]
+
+
 def _chain(factors: list[Factor], printer: "Printer") -> list[Factor]:
     """Nested products of plain matrices and vectors as one, since they associate."""
     result: list[Factor] = []
@@ -66,7 +70,7 @@ def _chain(factors: list[Factor], printer: "Printer") -> list[Factor]:
             result.append((node, transposed))
         else:
             flat = _chain(inner, printer)
-            result.extend([(each, not flag) for each, flag in reversed(flat)] if transposed else flat)
+            result.extend(_transposed(flat) if transposed else flat)
     return result
 
 
@@ -75,8 +79,13 @@ def _written(factors: list[tuple[Math, bool]]) -> Math:
 
 
 def _flat(factors: list[Factor], printer: "Printer", scope: Scope) -> Math:
-    chain = (matrices.absorbed(*each) for each in _chain(factors, printer))
-    return _written([(printer.whole(each, scope), flag) for each, flag in chain])
+    chain = _chain(factors, printer)
+    first, *middle, last = chain
+    is_quadratic = first == (last[0], True) and not last[1] and last[0].shape[1:] == (1,)
+    if is_quadratic and all(flag for _, flag in middle):  # A 1 × 1 matrix is its own transpose.
+        chain = _transposed(chain)
+    absorbed = (matrices.absorbed(*each) for each in chain)
+    return _written([(printer.whole(each, scope), flag) for each, flag in absorbed])
 
 
 def product(printer: "Printer", node: Contract, scope: Scope) -> Math:

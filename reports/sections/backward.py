@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from showgrad.derive import scalars
 from showgrad.derive.nodes import Softmax, variables, walk
 from showgrad.derive.steps import Slope, Step
 from showgrad.reports import maths, symbols
@@ -52,7 +53,9 @@ def _slope(context: Context, each: Slope) -> Math:
         left = maths.call(maths.scripts(name, above=symbols.PRIME), show(each.variable))
     else:
         left = maths.juxtaposed([maths.partial(maths.NOTHING, show(each.variable)), function])
-    return maths.relation(left, "=", show(each.derivative))
+    sign = scalars.sign(each.variable)
+    is_sign = each.derivative == scalars.sign.definition(each.variable)
+    return maths.relation(left, "=", show(sign if is_sign else each.derivative))
 
 
 def _facts(context: Context, link: Link) -> list[Inline | list[Inline]]:
@@ -81,22 +84,28 @@ def _reason(context: Context, link: Link, alone: bool) -> Text:
     return ["Through ", Ref(link.user), f", {rules}: " if rules else ", ", *local, *using, "."]
 
 
+def _when(link: Link) -> str:
+    if link.summed:
+        return " at every step"
+    lag = link.term.lag if link.user.steps is not None else 0
+    return {0: "", -1: " at the next step", 1: " at the step before"}[lag]
+
+
 def _uses(context: Context, steps: Sequence[Step]) -> list[Inline]:
     """Where the values are read, and so which gradients come in."""
-    found, numbers = links.links(context, steps[0]), context.derivation.numbers
-    places: list[Inline | list[Inline]] = []
-    for lag, wording in ((0, ""), (-1, " at the next step"), (1, " at the step before")):
-        at_lag = {each.user for each in found if (each.term.lag if each.user.steps is not None else 0) == lag}
-        if users := sorted(at_lag, key=numbers.__getitem__):
-            places.append(["in ", *series([Ref(each) for each in users]), wording])
-    text: list[Inline] = ["They are " if len(steps) > 1 else "It is "]
     if not steps[0].terms:
         return ["No result passes a gradient back to it."]
+    found, numbers = links.links(context, steps[0]), context.derivation.numbers
+    places: list[Inline | list[Inline]] = []
+    for wording, alike in groupby(sorted(found, key=_when), _when):
+        users = sorted({each.user for each in alike}, key=numbers.__getitem__)
+        places.append(["in ", *series([Ref(each) for each in users]), wording])
+    text: list[Inline] = ["They are " if len(steps) > 1 else "It is "]
     if len(found) < len(steps[0].terms):
         text.append("a result of the model" + (", and is also " if places else ""))
     text += ["used ", *series(places, ", and ")] if places else []
     if any(each.summed for each in found):
-        text.append(" at every step, so the contributions of all steps add")
+        text.append(", so the contributions of all steps add")
     elif len(steps[0].terms) > 1:
         text.append(", so these contributions add")
     read = {var for step in steps for var in variables(step.value) if var.role == "gradient"}
@@ -110,12 +119,12 @@ def _chain_rule(context: Context, step: Step) -> Math | None:
     """The chain rule in symbols, unless it would only repeat the left side."""
     if all(each.user is None or is_loss(context, each.user) for each in step.terms):
         return None
-    terms = [
-        context.printer.node(each.value)
-        if each.user is None
-        else links.chain_term(context, links.link(context, step, each, each.user))
-        for each in step.terms
-    ]
+    terms = []
+    for each in step.terms:
+        if each.user is None:
+            terms.append(context.printer.node(each.value))
+        elif not links.only_at_terminal(step, link := links.link(context, step, each, each.user)):
+            terms.append(links.chain_term(context, link))
     return maths.added([(False, each) for each in terms])
 
 
@@ -166,14 +175,8 @@ def _setting(context: Context) -> Iterator[Inline]:
     else:
         results = series([context.symbol(each) for each in context.forward.outputs])
         seeds = series([notation.variable(each) for each in derivation.seeds])
-        yield from (
-            "Let ",
-            notation.loss,
-            " be any scalar loss computed from ",
-            *results,
-            ", so that ",
-            *seeds,
-        )
+        yield from ("Let ", notation.loss, " be any scalar loss computed from ", *results)
+        yield from (", so that ", *seeds)
         yield " is given." if len(derivation.seeds) == 1 else " are given."
     yield " Each gradient has the shape of its variable."
     preactivations = [source_of(each) for each in derivation.steps if source_of(each).role == "preactivation"]
@@ -195,21 +198,15 @@ def _method(context: Context) -> Iterator[Inline]:
     used = context.notation.used
     yield (
         "By the chain rule, a value’s gradient has one term for each equation that uses the value: the "
-        "gradient"
-        " of that equation’s left side times its local derivative, summed over the left side’s entries."
+        "gradient of that equation’s left side times its local derivative, summed over the left side’s "
+        "entries."
     )
     if "diagonal Jacobian" in used:
         diagonal = maths.call("diag", atom(r"\cdot", "·"))
         yield from (" An entrywise operation has a diagonal local derivative, written ", diagonal, ".")
-    if "identity" in used:
-        yield " That of a plain copy is the identity."
     if "stand-in" in used:
-        letter = links.stand_in(context)
-        yield from (
-            " In general a local derivative is best given by what it does to an incoming gradient ",
-            letter,
-            ".",
-        )
+        yield " In general a local derivative is best given by what it does to an incoming gradient "
+        yield from (links.stand_in(context), ".")
     if "direct" in used:
         yield " A term marked “direct” passes through no other equation."
 

@@ -12,7 +12,8 @@ from showgrad.reports import maths
 from showgrad.reports.document import Block, Display, Equation, Inline, Section, paragraph, series
 from showgrad.reports.formats import layout
 from showgrad.reports.maths import Level, Math, atom
-from showgrad.reports.notation.axes import NeedsEntries, Scope, core, long_axes, squeezed, tidied
+from showgrad.reports.notation.axes import NeedsEntries, Scope, core, long_axes, squeezed
+from showgrad.reports.notation.forms import tidied
 from showgrad.reports.sections.context import Context
 
 _LONGEST = 12
@@ -87,7 +88,7 @@ def derivative_blocks(context: Context, derivative: Derivative) -> list[Block]:
     ]
     blocks: list[Block] = [paragraph(*opening), Display([equation(context, derivative)])]
     if derivative.kind == "Jacobian" and not context.derivation.scalar:
-        blocks.append(paragraph("The result's axes come first, and then the input's."))
+        blocks.append(paragraph("The result’s axes come first, and then the input’s."))
     return blocks
 
 
@@ -122,8 +123,4 @@ def line(context: Context, derivative: Derivative) -> Math:
     written = layout.whole(equation(context, derivative))
     if not derivative.form.assumptions:
         return written
-    given = [
-        each if isinstance(each, Math) else maths.words(layout.plain([each]))
-        for each in context.assumptions(derivative.form)
-    ]
-    return maths.glue(written, atom(r",\qquad ", ",   "), maths.words("if "), *given)
+    return maths.glue(written, atom(r",\qquad ", ",   "), context.condition(derivative.form))

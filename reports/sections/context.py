@@ -9,7 +9,7 @@ from showgrad.derive.steps import ClosedForm, Step
 from showgrad.reports import maths
 from showgrad.reports.document import Equation, Inline, series
 from showgrad.reports.maths import Math
-from showgrad.reports.notation.axes import tidied
+from showgrad.reports.notation.forms import tidied
 from showgrad.reports.notation.names import Notation
 from showgrad.reports.notation.printer import Printer
 from showgrad.reports.sections.phases import step_range
@@ -27,6 +27,7 @@ class Context:
         self.notation = Notation(self.forward, self.style, reused)
         self.printer = Printer(self.notation)
         self._recurrences = {step.target: step for step in derivation.steps if step.terminal is not None}
+        self._equations: dict[tuple[Var, Node, Expr | None, bool], Equation] = {}
 
     def symbol(self, var: Var) -> Math:
         """A variable as running text names it."""
@@ -34,6 +35,11 @@ class Context:
 
     def equation(self, target: Var, value: Node, when: Expr | None = None, entries: bool = False) -> Equation:
         """`target = value`, without a number. A recurrence leaves out its terminal step."""
+        if (key := (target, value, when, entries)) not in self._equations:
+            self._equations[key] = self._equation(*key)
+        return self._equations[key]
+
+    def _equation(self, target: Var, value: Node, when: Expr | None, entries: bool) -> Equation:
         step = self._recurrences.get(target) if when is None else None
         interior = 0 if step is None else -1 if step.terminal_last else 1
         left, right = self.printer.equation(target, value, when, entries, interior)
@@ -66,6 +72,13 @@ class Context:
         names = "|".join(map(re.escape, inputs))
         sentences = [re.split(rf"(?:^|(?<=of ))({names})\b", each, maxsplit=1) for each in step.assumptions]
         return series([[inputs.get(piece, piece) for piece in each if piece] for each in sentences])
+
+    def condition(self, step: Step | ClosedForm) -> Math:
+        """The same assumptions, to stand beside an equation."""
+        given = [
+            each if isinstance(each, Math) else maths.words(str(each)) for each in self.assumptions(step)
+        ]
+        return maths.glue(maths.words("if "), *given)
 
 
 def _terminal_time(step: Step) -> Expr:

@@ -9,7 +9,7 @@ import sympy
 
 from showgrad.derive import scalars
 from showgrad.derive.nodes import Node, Pointwise, Var
-from showgrad.derive.sizes import LEADING
+from showgrad.derive.sizes import LEADING, Shape
 from showgrad.reports import definitions, figures, maths
 from showgrad.reports.document import (
     Block,
@@ -27,7 +27,6 @@ from showgrad.reports.document import (
     series,
 )
 from showgrad.reports.expressions import Expressions
-from showgrad.reports.maths import Math
 from showgrad.reports.notation import conventions
 from showgrad.reports.notation.axes import unspread
 from showgrad.reports.sections.context import Context
@@ -99,22 +98,28 @@ def _symbol_rows(context: Context) -> Iterator[list[Text]]:
         yield [[value], [Code(constant.name)], [maths.words("scalar")], ["constant"]]
 
 
+def _other_shapes(context: Context) -> Iterator[Block]:
+    by_shape: dict[Shape, list[Inline]] = {}
+    for var in context.forward.definitions:
+        if var not in context.forward.outputs:
+            by_shape.setdefault(var.shape, []).append(context.symbol(var))
+    text: list[Inline] = []
+    for shape, names in by_shape.items():
+        text += ["; " if text else "Of the values computed on the way, ", *series(names)]
+        if shape:
+            text += [" has shape " if len(names) == 1 else " have shape ", context.notation.shape(shape)]
+        else:
+            text.append(" is a scalar" if len(names) == 1 else " are scalars")
+    if text:
+        yield paragraph(*text, ".")
+
+
 def symbols(context: Context) -> Section:
     """Make this section last, since it explains the notation that the others have used."""
     notation = context.notation
     blocks: list[Block] = [Table(["Symbol", "In the code", "Shape", "Role"], list(_symbol_rows(context)))]
-    by_shape: dict[Any, list[Inline | list[Inline]]] = {}
-    for each in context.forward.equations:
-        if each.target not in context.forward.outputs:
-            by_shape.setdefault(each.target.shape, []).append(context.symbol(each.target))
-    clauses: list[Inline | list[Inline]] = [
-        [*series(names), " is " if len(names) == 1 else " are ", notation.shape(shape)]
-        for shape, names in by_shape.items()
-    ]
-    if clauses:
-        listed = [piece for clause in clauses for piece in ("; ", *clause)][1:]  # type: ignore[misc]
-        blocks.append(Paragraph(["Of the values computed on the way, ", *listed, "."]))
-    notes = list(conventions.explanations(notation))
+    blocks += _other_shapes(context)
+    notes = conventions.explanations(notation)
     if LEADING in notation.sizes:
         notes.insert(
             0, ["Any number of leading axes are taken together as one, of size ", notation.size(LEADING), "."]
@@ -147,15 +152,26 @@ def _lead(context: Context, phase: Phase, first: bool, alone: bool) -> Paragraph
 
 
 def _rewrites(context: Context) -> Iterator[Block]:
+    """The equations as they were written, unless their stable form only groups the same symbols anew."""
+
+    def spelling(equation: Equation) -> list[str]:
+        return sorted(filter(str.isalnum, equation.rights[0].text))
+
+    written = {}
     for each in context.derivation.rewrites:
-        cited: list[Inline] = (
-            ["Equation ", Ref(each.target)] if each.target in context.derivation.numbers else ["One equation"]
-        )
-        yield paragraph(*cited, " was written as")
-        yield Display([context.equation(each.target, each.before)])
-        yield paragraph(
-            "The two forms are equal, and the one that is used here keeps its accuracy for extreme values."
-        )
+        before, after = (context.equation(each.target, value) for value in (each.before, each.after))
+        if spelling(before) != spelling(after):
+            written[each.target] = before
+    if written:
+        cited = [Ref(each) for each in written if each in context.derivation.numbers]
+        if len(cited) < len(written):
+            yield paragraph("The model’s code has")
+        elif len(cited) == 1:
+            yield paragraph("Equation ", *cited, " was written as")
+        else:
+            yield paragraph("Equations ", *series(cited), " were written as")
+        yield Display(list(written.values()))
+        yield paragraph("The form that is used here is equal, and keeps its accuracy for extreme values.")
 
 
 def applications(nodes: list[Node]) -> list[Any]:
@@ -180,16 +196,11 @@ def defined_functions(context: Context) -> list[Any]:
 
 
 def _definitions(context: Context) -> Iterator[Block]:
-    def left(function: Any) -> Math:
-        return context.notation.expressions()(function(*definitions.arguments(function)))
-
+    show = context.notation.expressions()
     if functions := defined_functions(context):
-        yield paragraph(
-            "The scalar function is defined by"
-            if len(functions) == 1
-            else "The scalar functions are defined by"
-        )
-        yield Display([Equation(left(each), [definitions.definition(each)]) for each in functions])
+        yield paragraph(f"The scalar function{' is' if len(functions) == 1 else 's are'} defined by")
+        lefts = {each: show(each(*definitions.arguments(each))) for each in functions}
+        yield Display([Equation(lefts[each], [definitions.definition(each, show)]) for each in functions])
 
 
 def section(context: Context) -> Section:
@@ -206,7 +217,7 @@ def section(context: Context) -> Section:
     blocks += [*_rewrites(context), *_definitions(context)]
     if context.style.figures:
         blocks += [
-            *figures.graph(context),
+            *figures.computation_graph(context),
             *figures.activations(context, applications(context.notation.nodes)),
         ]
     return Section("Forward pass", blocks)

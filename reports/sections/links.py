@@ -6,12 +6,15 @@ import sympy
 
 from showgrad.derive import build
 from showgrad.derive.nodes import At, Edge, Node, Shift, Stack, Total, Var, variables, walk
+from showgrad.derive.scalars import substitute
 from showgrad.derive.sizes import ONE, Expr
 from showgrad.derive.steps import Step, Term
 from showgrad.reports import maths, symbols
 from showgrad.reports.document import Inline
-from showgrad.reports.maths import Math, atom
-from showgrad.reports.notation.axes import core, moved_from_front, tidied, unspread
+from showgrad.reports.maths import Math
+from showgrad.reports.notation import matrices
+from showgrad.reports.notation.axes import core, moved_from_front, unspread
+from showgrad.reports.notation.forms import tidied
 from showgrad.reports.notation.printer import Printer
 from showgrad.reports.sections.context import Context
 
@@ -83,10 +86,7 @@ def chain_term(context: Context, link: Link) -> Math:
         notation.used.add("direct")
         return maths.scripts(maths.fenced(_jacobian(context, link)), maths.words("direct"))
     product = maths.juxtaposed([notation.gradient(link.user, link.user_time), _jacobian(context, link)])
-    if not link.summed:
-        return product
-    start = maths.relation(notation.size(link.user_time), "=", atom("1"))
-    return maths.over("Σ", start, product, notation.size(link.user.steps))
+    return context.printer.over_steps(link.user_time, link.user.steps, product) if link.summed else product
 
 
 def stand_in(context: Context, bold: bool = True) -> Math:
@@ -108,7 +108,23 @@ def _one_step(link: Link) -> tuple[Node, Link]:
             value = core(value.value)
         else:
             break
-    return value, link
+    return _unsummed(value) if link.summed else value, link
+
+
+def _unsummed(value: Node) -> Node:
+    """One step's share of a sum over steps that has shared factors in front of it."""
+    expr, operands = build.expression(value)
+    match [each for each in operands if any(var.of is not None for var in variables(each))]:
+        case [carrier] if isinstance(carrier, Total):
+            one_step = substitute(expr, {carrier.symbol: carrier.value.symbol})
+            return build.pointwise(one_step, [carrier.value, *operands], value.shape)
+    return value
+
+
+def only_at_terminal(step: Step, link: Link) -> bool:
+    """Whether a term of a recurrence comes in only at the step where the recurrence starts."""
+    start = step.target.steps if step.terminal_last else ONE
+    return step.terminal is not None and _one_step(link)[1].time == start
 
 
 def _diagonal(context: Context, slope: Node, ndim: int, when: Expr | None) -> Math:
@@ -118,8 +134,7 @@ def _diagonal(context: Context, slope: Node, ndim: int, when: Expr | None) -> Ma
         return maths.call("diag", written)
     if not ndim:
         return written
-    context.notation.used.add("identity")
-    identity = atom(r"\mathbf{I}", "I") if "I" not in context.notation.taken else maths.operator("Id")
+    identity = matrices.identity(context.notation)
     signed = {"1": identity, "−1": maths.negated(identity)}
     return signed.get(written.text) or maths.juxtaposed([written, identity])
 
@@ -146,8 +161,10 @@ def local_derivative(context: Context, link: Link) -> list[Inline]:
         written = _diagonal(context, slope, value.ndim, when)
         return [maths.relation(jacobian, "=", written)] if written.width < _WIDEST_INLINE else []
     letter = stand_in(context, bold=gradient.ndim > 0)
-    image = Printer(context.notation, {gradient: letter}).node(value, when)
+    scope = context.printer.scope(value, when)
+    index, image = Printer(context.notation, {gradient: letter}).whole_or_entry(core(tidied(value)), scope)
     if image.width >= _WIDEST_INLINE:
         return []
     context.notation.used.add("stand-in")
-    return [jacobian, " takes ", letter, " to ", image]
+    entry: list[Inline] = ["the array whose entry ", maths.commas(index), " is "] if index else []
+    return [jacobian, " takes ", letter, " to ", *entry, image]

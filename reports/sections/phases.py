@@ -18,15 +18,17 @@ class Phase:
     steps: Size | None
     lag: int = 0
     equations: list[Equation] = field(default_factory=list)
+    targets: set[Var] = field(default_factory=set)
 
-    @property
-    def targets(self) -> set[Var]:
-        return {each.target for each in self.equations}
+    def add(self, equation: Equation) -> None:
+        self.equations.append(equation)
+        self.targets.add(equation.target)
 
 
-def _lags(equation: Equation, among: set[Var]) -> set[int]:
+def _lags(equation: Equation, *among: set[Var]) -> set[int]:
+    """The lags at which an equation reads any of these variables."""
     shifts = [each for each in walk(equation.value) if isinstance(each, Shift)]
-    return {each.lag for each in shifts if among.intersection(variables(each.value))}
+    return {each.lag for each in shifts for some in among if some.intersection(variables(each.value))}
 
 
 def _continues(phase: Phase, equation: Equation, pending: set[Var]) -> bool:
@@ -34,28 +36,28 @@ def _continues(phase: Phase, equation: Equation, pending: set[Var]) -> bool:
     return bool(
         phase.steps == equation.target.steps
         and (phase.steps is None or not phase.targets.intersection(variables(*finished)))
-        and -phase.lag not in _lags(equation, phase.targets | pending)
+        and -phase.lag not in _lags(equation, phase.targets, pending)
     )
 
 
 def phases(equations: Sequence[Equation]) -> list[Phase]:
     found: list[Phase] = []
     pending = {each.target for each in equations}
+    awaited: set[Var] = set()  # What the last loop reads from another step, and is still to come.
     for equation in equations:
-        unfinished = found and pending.intersection(variables(*(each.value for each in found[-1].equations)))
-        if (
-            unfinished and equation.target.steps is None
-        ):  # The same at every step, so it goes before the loop.
+        if awaited and equation.target.steps is None:  # The same at every step, so it goes before the loop.
             if len(found) == 1 or found[-2].steps is not None:
                 found.insert(-1, Phase(None))
-            found[-2].equations.append(equation)
+            found[-2].add(equation)
         else:
-            if not unfinished and not (found and _continues(found[-1], equation, pending)):
+            if not awaited and not (found and _continues(found[-1], equation, pending)):
                 found.append(Phase(equation.target.steps))
             phase = found[-1]
-            phase.lag = phase.lag or max(_lags(equation, phase.targets | pending), default=0)
-            phase.equations.append(equation)
+            phase.lag = phase.lag or max(_lags(equation, phase.targets, pending), default=0)
+            phase.add(equation)
+            awaited |= pending.intersection(variables(equation.value))
         pending.discard(equation.target)
+        awaited.discard(equation.target)
     return found
 
 

@@ -20,8 +20,6 @@ from showgrad.reports.document import (
     paragraph,
     series,
 )
-from showgrad.reports.formats.layout import plain
-from showgrad.reports.maths import Math
 from showgrad.reports.sections import backward
 from showgrad.reports.sections.context import Context
 from showgrad.reports.sections.links import source_of
@@ -54,12 +52,8 @@ def equations(context: Context) -> list[Equation]:
             equation = context.equation(step.target, _shortest(step).value)
             found.append(replace(equation, repeats=step.target, beside=_continues(step, before, group)))
             if step.simplified is not None and step.assumptions:
-                given = [
-                    each if isinstance(each, Math) else maths.words(plain([each]))
-                    for each in context.assumptions(step)
-                ]
                 special = context.equation(step.target, step.simplified)
-                found.append(replace(special, note=maths.glue(maths.words("if "), *given)))
+                found.append(replace(special, note=context.condition(step)))
             before = step
     return found
 
@@ -93,11 +87,8 @@ def listing(context: Context) -> Listing:
     lines = [Line([Strong("given"), " ", *series(["the inputs", *seeds])]), *_forward_line(context)]
     for phase in phases([_shortest(each) for each in derivation.steps]):
         if phase.steps is not None:
-            lines.append(
-                Line(
-                    [Strong("for"), " ", step_range(notation, phase.steps, phase.lag <= 0), " ", Strong("do")]
-                )
-            )
+            span = step_range(notation, phase.steps, backwards=phase.lag <= 0)
+            lines.append(Line([Strong("for"), " ", span, " ", Strong("do")]))
         for each in phase.equations:
             lines += _assignment(context, steps[each.target], int(phase.steps is not None))
     results = [notation.variable(each) for each in derivation.gradients.values()]

@@ -28,6 +28,7 @@ x, y, z = sympy.symbols("x y z", real=True)
         ("W2", r"\mathbf{W}_{2}"),
         ("W_out", r"\mathbf{W}_{\mathrm{out}}"),
         ("log_probs", r"\mathbf{log\_probs}"),
+        ("log_tau", r"\mathbf{log\_tau}"),
         ("x_prime", r"\mathbf{x}^{\prime}"),
     ],
 )
@@ -43,6 +44,8 @@ def test_names_become_symbols(name, tex):
         (sympy.Rational("0.01") * x, "0.01 x"),
         (x + sympy.Rational("1e-5"), "x + 10⁻⁵"),
         (sympy.Rational("3e-4"), "3 × 10⁻⁴"),
+        (-scalars.expm1(x), "1 − e^x"),
+        (sympy.Symbol("W", integer=True) - sympy.Symbol("V", integer=True) + 1, "W − V + 1"),
         (x / 2, "x/2"),
         (x / (y * z), "x/(y z)"),
         (1 - sympy.tanh(x) ** 2, "1 − tanh²(x)"),

@@ -5,12 +5,14 @@ import re
 
 import pypandoc
 import pytest
+import sympy
 import typst
 
 import showgrad as sg
 from showgrad import reports
 from showgrad.reports import formats
 from showgrad.reports.document import Code, Document, Items, Section, Strong, Table, paragraph
+from showgrad.reports.expressions import expression
 
 AWKWARD = r"100% of $x_1$ & \input{secret} #1 <script>alert(1)</script> [a](b) *c* a--b ~^ @d // `e` ]"
 A4_WIDTH, MARGIN = 595.3, 70.8
@@ -81,6 +83,17 @@ def test_pandoc_reads_all_the_mathematics_in_the_markdown(derivation):
     assert "$" not in page
 
 
+def test_the_bars_of_an_absolute_value_hug_their_contents_in_the_pdf(pdftotext):
+    value = expression(sympy.Abs(-sympy.Symbol("x"), evaluate=False))
+    assert "|−𝑥|" in pdftotext(formats.write(Document("", [paragraph(value)]), ".pdf"))
+
+
+def test_html_uses_only_letters_and_accents_that_its_font_can_set(derivation_of):
+    page = reports.render(derivation_of("gru"), ".html", figures=False).decode()
+    assert "𝐖" in page
+    assert not re.search("[𝑨-𝒛\u0300-\u036f]", page)
+
+
 def test_text_stays_text_in_latex(pdflatex, pdftotext):
     pdf = pdflatex(formats.write(awkward_document(AWKWARD), ".tex").decode())
     assert squashed(pdftotext(pdf, "-raw")).count(squashed(AWKWARD)) == 6
@@ -130,7 +143,7 @@ def test_chinese_prints_with_a_system_font(pdftotext):
 def test_without_a_chinese_font_the_error_names_one(monkeypatch):
     compile_ = typst.compile
     monkeypatch.setattr(
-        typst, "compile", lambda *given, **named: compile_(*given, **named, ignore_system_fonts=True)
+        typst, "compile", lambda *given, **named: compile_(*given, **named | {"ignore_system_fonts": True})
     )
     with pytest.raises(sg.Error, match="install Noto Serif CJK"):
         reports.render(chinese_model(), ".pdf")

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 import showgrad as sg
@@ -29,15 +31,46 @@ def backward(model, **style):
         ("X[:, 1:3]", {"X": "n 5"}, "y = [X]_{:,1:3}"),
         ("softmax(X, axis=0)", {"X": "n d"}, "y = softmax_0(X)"),
         ("E[w]", {"E": "V D", "w": "B: index V"}, "y = [E]_{w,:}"),
+        ("(2 * A).T @ (x / 3)", {"A": "n m", "x": "n"}, "y = (2/3) Aᵀ x"),
+        ("inv(x.T @ x) @ x.T @ z", {"x": "n 1", "z": "n 1"}, "L = xᵀ z/(xᵀ x)"),
+        ("norm(X, axis=1)", {"X": "n d"}, "y_i = ‖[X]_{i,:}‖"),
+        # These need their brackets.
+        ("W @ (a * sum(X, axis=0))", {"W": "k d", "a": "d", "X": "n d"}, "y = W (a ⊙ Σ_i [X]_{i,:})"),
+        ("logdet(A) * B", {"A": "n n", "B": "n n"}, "y = (log det(A)) B"),
+        # The report's own letters give way.
+        ("exp(e)", {"e": ""}, "L = exp(e)"),
+        ("sum(b * b_i)", {"b": "n", "b_i": ""}, "L = Σ_j b_j b_i"),
         # Matrix notation would be misread in each of these.
         ("X * s[:, None]", {"X": "n n", "s": "n"}, "y_{i,j} = X_{i,j} s_i"),
         ("x[:, None] - x[None, :]", {"x": "n"}, "y_{i,j} = x_i − x_j"),
         ("X - sum(X, axis=1)", {"X": "n n"}, "y_{i,j} = X_{i,j} − Σ_k X_{j,k}"),
+        ("X / sum(X, axis=1, keepdims=True)", {"X": "n n"}, "y_{i,j} = X_{i,j}/(Σ_k X_{i,k})"),
         ("X**2", {"X": "n n"}, "y = X^{⊙2}"),
     ],
 )
 def test_formula(text, shapes, printed):
     assert forward(sg.formula(text, **shapes))[-1] == printed
+
+
+def test_the_number_pi_gives_way_to_a_variable():
+    def policy(pi):
+        return pi * math.pi
+
+    assert forward(sg.model(policy, pi="")) == ["L = 3.14159265… π"]
+
+
+def test_a_one_by_one_matrix_is_a_number():
+    model = sg.formula("logdet(x.T @ A @ x)", x="n 1", A="n n")
+    assert backward(model) == ["∂L/∂x = A x/(xᵀ A x) + Aᵀ x/(xᵀ A x)", "∂L/∂A = x xᵀ/(xᵀ A x)"]
+
+
+def test_a_product_with_the_identity_is_left_out():
+    assert backward(sg.formula("trace(A @ B)", A="n n", B="n n")) == ["∂L/∂A = Bᵀ", "∂L/∂B = Aᵀ"]
+
+
+@pytest.mark.parametrize(("shape", "said"), [("n n", True), ("m n", False)])
+def test_a_report_says_which_axes_meet_where_sizes_cannot(shape, said):
+    assert ("the last ones meet" in str(sg.differentiate(sg.formula("X + b", X=shape, b="n")))) == said
 
 
 def test_the_gru_reads_like_the_textbook():

@@ -59,6 +59,71 @@ def test_a_step_gives_the_local_derivative_the_chain_rule_and_the_result(derivat
     assert "∂L/∂h_T = ∂L/∂y_T" in text
 
 
+def prose(model):
+    return " ".join(reports.text(sg.differentiate(model)).split())
+
+
+@sg.model(x="T D", h="D", k="", W="D C")
+def decaying(x, h, k, W):
+    """A state that fades.
+
+    Args:
+        x: the inputs, one
+            for each step
+        h (D): the first state
+
+    The step is x_t
+    - h.
+    """
+    for x_t in x:
+        h = sg.tanh(h * sg.exp(k) + x_t)
+    o = h @ W
+    return o * k
+
+
+def test_a_local_derivative_holds_no_sum_over_steps():
+    assert "∂a^h_t/∂k takes G to e^k Σ_i [G]_i [h_{t−1}]_i" in prose(decaying)
+
+
+def test_each_use_of_a_value_is_said_with_its_own_steps():
+    assert "Gradient of k. It is used in (4), and in (1) at every step" in prose(decaying)
+
+
+def test_a_recurrence_leaves_what_only_the_last_step_gets_to_its_terminal_case():
+    assert "∂L/∂h_t = δ^h_{t+1} ∂a^h_{t+1}/∂h_t = " in prose(decaying)
+
+
+def test_a_docstring_keeps_its_lists_and_its_minus_signs():
+    assert "Args: • x: the inputs, one for each step • h (D): the first state The step is x_t - h." in prose(
+        decaying
+    )
+
+
+def test_shapes_are_given_in_words():
+    assert "a^h_t and h_t have shape D; o has shape C." in prose(decaying)
+
+
+def test_stable_forms_are_explained_once_and_only_where_they_look_different():
+    def logistic(z, y):
+        p = 1 / (1 + sg.exp(-z))
+        return sg.sum(y * sg.log(p))
+
+    text = prose(sg.model(logistic, z="n", y="n"))
+    assert "Equations (1) and (2) were written as" in text
+    assert text.count("keeps its accuracy") == 1
+    assert "written as" not in prose(sg.formula("1 - exp(x)", x="n"))
+
+
+def test_functions_are_given_in_a_textbook_s_terms():
+    assert "expm1" not in reports.latex(sg.differentiate(sg.catalog["elu"]))
+    assert "∂/∂x |x| = sign(x)" in prose(sg.catalog["l1_penalty"])
+    assert "SiLU(x) = x sigmoid(x)" in prose(sg.formula("silu(sigma)", sigma="n"))
+
+
+def test_no_equation_follows_a_range_of_steps_on_its_line(derivation_of):
+    assert "…, T," not in reports.render(derivation_of("rnn"), ".txt").decode()
+
+
 def test_a_short_form_comes_with_its_assumption(derivation_of):
     text = reports.text(derivation_of("softmax_cross_entropy"))
     assert re.search(r"each row of y sums to 1, \(3\) becomes\s+∂L/∂z = \(1/N\) \(p − y\)", text)
