@@ -44,7 +44,8 @@ def _front(notation: Sequence[Text], verdicts: Mapping[str, Verdict]) -> Section
             "Its values, and the gradients that autograd finds, are compared with those of the generated {} "
             "kernels. SymPy checks the printed equations at small sizes, and mpmath checks them to many "
             "digits. The file {} holds every finding.",
-            *(series(first.backends), Code("book.json")),
+            series(first.backends),
+            Code("book.json"),
         )
         tally = f"{sum(each.ok for each in verdicts.values())} of {len(verdicts)} models passed"
         blocks.append(

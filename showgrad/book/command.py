@@ -8,8 +8,7 @@ import typer
 from typer import Option
 
 from showgrad import options
-from showgrad.derive.errors import InputError
-from showgrad.numeric.files import write_atomically
+from showgrad.numeric.files import check_writable, write_atomically
 
 SUFFIXES = (".tex", ".pdf", ".html")
 
@@ -41,8 +40,7 @@ def book(
     from showgrad.verifying import verified
 
     style = Style.of(detail=detail, notation=notation, time=time, title=title)
-    if output.exists() and not output.is_dir():
-        raise InputError(f"cannot write into {output}: it is not a folder")
+    check_writable(output / "book.json")
     chapters = contents.CHAPTERS
     names = [name for chapter in chapters for name in chapter.models]
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
@@ -64,7 +62,8 @@ def book(
             files[output / f"book{suffix}"] = formats.write(document, suffix)
         starting("Done")
     evidence = json.dumps([each.to_dict() for each in verdicts.values()], indent=2)
-    write_atomically(files := {**files, output / "book.json": f"{evidence}\n".encode()})
+    files[output / "book.json"] = f"{evidence}\n".encode()
+    write_atomically(files)
     doubtful = [each for each in verdicts.values() if not each.ok]
     tally = f"{len(verdicts) - len(doubtful)} of {len(verdicts)} models passed" if verify else "Not verified"
     print(

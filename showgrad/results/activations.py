@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import mpmath
 import numpy as np
@@ -60,7 +61,7 @@ def _stationary(half: Expr) -> Iterator[Expr]:
     slope = half.diff(_DISTANCE)
     numeric = sympy.lambdify(_DISTANCE, slope, "mpmath")
     grid = [mpmath.mpf(step) / 8 for step in range(1, 41)]
-    for low, high in zip(grid, grid[1:], strict=False):  # noqa: RUF007
+    for low, high in pairwise(grid):
         if numeric(low) * numeric(high) < 0:
             root = sympy.Float(mpmath.findroot(numeric, (low, high), solver="anderson"))
             guess = sympy.sqrt(sympy.Rational(round(root**2 * 12), 12))
@@ -180,7 +181,10 @@ def _range_and_slope(context: Context) -> Section:
             say(
                 "At {} there is a kink, with slope {} to its left and {} to its right. No derivative exists "
                 "there, and the backward pass uses {}, as PyTorch does.",
-                *(equal(X, 0), left, right, found.chosen_slope),
+                equal(X, 0),
+                left,
+                right,
+                found.chosen_slope,
             )
         )
     blocks.append(

@@ -115,18 +115,17 @@ def momentum() -> Section:
         say(
             "which for {} grows to {} times the plain step. The other common form keeps a moving average "
             "instead.",
-            *(equal(MU, 0.9), 1 / ratio.subs(MU, sympy.Rational(9, 10))),
+            equal(MU, 0.9),
+            1 / ratio.subs(MU, sympy.Rational(9, 10)),
         ),
         pseudocode(moving_average, "A step with momentum, as a moving average."),
         say(
             "Its velocity is always {} times the first form's, so it is the first form with learning rate "
             "{}. With {}, both reduce to {}, which is plain gradient descent.",
-            *(
-                ratio,
-                ETA * ratio,
-                equal(MU, 0),
-                related(THETA, "←", expression(heavy_ball(THETA, V, G, ETA, 0)[0], [THETA, G])),
-            ),
+            ratio,
+            ETA * ratio,
+            equal(MU, 0),
+            related(THETA, "←", expression(heavy_ball(THETA, V, G, ETA, 0)[0], [THETA, G])),
         ),
         Figure(
             plots.curves(curves, "step", log=True),

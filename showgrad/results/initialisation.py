@@ -115,7 +115,8 @@ def variances() -> Section:
                 "If the activation is close to the identity, as tanh is near zero, each layer multiplies "
                 "the variance of the signal by {}. On the way back, it multiplies that of the gradient by "
                 "{}. Both cannot be 1, so Xavier initialisation makes their mean 1:",
-                *(gain(N_IN), gain(N_OUT)),
+                gain(N_IN),
+                gain(N_OUT),
             ),
             shown(VARIANCE, xavier()),
             say(

@@ -1,6 +1,6 @@
 """What a perceptron cannot learn, and what a prediction's error is made of."""
 
-from itertools import product as combinations
+import itertools
 
 import numpy as np
 import sympy
@@ -26,7 +26,7 @@ from showgrad.results.writing import (
     total,
 )
 
-_CORNERS = tuple(combinations((0, 1), repeat=2))
+_CORNERS = tuple(itertools.product((0, 1), repeat=2))
 _XOR = tuple(a ^ b for a, b in _CORNERS)
 F, MEAN, DELTA, EPSILON, SPREAD, SIGMA = sympy.symbols("f m delta epsilon s sigma", real=True)
 _NOISE, _POINTS, _TRIALS = 0.5, 12, 20_000
@@ -127,7 +127,10 @@ def bias_and_variance() -> Section:
                 "model's prediction depends on its training set, so write it as {}: its mean, and a "
                 "deviation of variance {}. The noise and the deviation are independent, so when the square "
                 "is multiplied out, every term that holds either just once has mean zero. That leaves",
-                *(equal(y, total(F, EPSILON)), SIGMA**2, equal(y_hat, total(MEAN, DELTA)), SPREAD**2),
+                equal(y, total(F, EPSILON)),
+                SIGMA**2,
+                equal(y_hat, total(MEAN, DELTA)),
+                SPREAD**2,
             ),
             shown(expected(math((y - y_hat) ** 2)), total(*parts)),
             say(
@@ -140,7 +143,8 @@ def bias_and_variance() -> Section:
                 text(
                     "Polynomials fitted to {} noisy points of a sine, over {} training sets. The three "
                     "parts add up to the error on fresh targets to within 1%.",
-                    *(_POINTS, f"{_TRIALS:,}"),
+                    _POINTS,
+                    f"{_TRIALS:,}",
                 ),
             ),
         ],

@@ -1,6 +1,6 @@
 """The softmax Jacobian, the gradient p − y, and the identity between the three entropies."""
 
-from itertools import product as pairs
+import itertools
 
 import numpy as np
 import sympy
@@ -60,7 +60,9 @@ def _jacobian(context: Context) -> Section:
     inputs = {"z": np.random.default_rng(0).standard_normal(5)}
     p = model(**inputs)
     slopes = {same: sympy.lambdify((P_I, P_J), softmax_slope(same)) for same in (True, False)}
-    derived = np.reshape([slopes[i == j](p[i], p[j]) for i, j in pairs(range(5), repeat=2)], (5, 5))
+    derived = np.reshape(
+        [slopes[i == j](p[i], p[j]) for i, j in itertools.product(range(5), repeat=2)], (5, 5)
+    )
     tolerance = agree(
         derived, [by_pytorch(model, inputs, row)[1]["z"] for row in np.eye(5)], "softmax Jacobian"
     )
@@ -168,7 +170,8 @@ def _three_entropies(context: Context) -> Section:
                 "The entropy {} does not depend on {q}, so cross-entropy and divergence have the same "
                 "gradient in {q}, and training on either gives the same model. On random distributions, "
                 "PyTorch's entropy and divergence add up to the cross-entropy to {}.",
-                *(names[1], tolerance),
+                names[1],
+                tolerance,
             ),
         ],
     )

@@ -1,7 +1,7 @@
 """Why layers need activations, how large a window's output is, and LeNet's shapes and parameters."""
 
+import itertools
 from functools import cache
-from itertools import product as combinations
 
 import sympy
 
@@ -86,7 +86,7 @@ def output_size() -> Expr:
 
     size = sympy.floor(last_window(), evaluate=False) + 1
     count = sympy.lambdify((F, K, P, S, D), size, "math")
-    for length, kernel, padding, stride, dilation in combinations(
+    for length, kernel, padding, stride, dilation in itertools.product(
         (7, 8), (1, 2, 3), (0, 1), (1, 2, 3), (1, 2)
     ):
         signal, weights = torch.zeros(1, 1, length), torch.zeros(1, 1, kernel)
@@ -177,7 +177,9 @@ def _layers(context: Context) -> Section:
             say(
                 "There are {} parameters, and {} of them are in the fully connected layers. The same "
                 "network made of the layers of {} has the same shapes and counts.",
-                *(f"{int(sum(counts)):,}", f"{float(dense / sum(counts)):.0%}", Code("torch.nn")),
+                f"{int(sum(counts)):,}",
+                f"{float(dense / sum(counts)):.0%}",
+                Code("torch.nn"),
             ),
         ],
     )

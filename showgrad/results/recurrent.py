@@ -1,7 +1,7 @@
 """Vanishing and exploding gradients, the limits of gates, and the likelihood of a sequence."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product as combinations
 
 import numpy as np
 import sympy
@@ -61,10 +61,8 @@ def _vanishing(context: Context) -> Section:
     )
     curves = []
     for radius in _RADII:
-        norms, bounds = (
-            gradient_growth(model, radius),
-            np.array([float(bound.subs({rho: radius, k: lag})) for lag in _LAGS]),
-        )
+        norms = gradient_growth(model, radius)
+        bounds = np.array([float(bound.subs({rho: radius, k: lag})) for lag in _LAGS])
         require(np.all(norms <= bounds * (1 + TOLERANCE)), "the bound on the gradient's norm")
         if linear:
             agree(norms / bounds, np.ones(len(norms)), "an orthogonal matrix meets the bound")
@@ -83,14 +81,17 @@ def _vanishing(context: Context) -> Section:
         say(
             "Let the loss depend on the last step alone, and let {rho} be the largest singular value of {}. "
             "Each step back multiplies the state's gradient by that matrix{}. After {k} steps,",
-            *(matrix, also),
+            matrix,
+            also,
         ),
         shown(earlier, product(bound, last), relation="≤"),
         say(
             "For {} the factor tends to {}, so the gradient vanishes, and distant inputs are not learned "
-            "from. "
-            f"For {{}} the bound tends to {{}}, and {ending}.",
-            *(related(rho, "<", 1), below, related(rho, ">", 1), above),
+            f"from. For {{}} the bound tends to {{}}, and {ending}.",
+            related(rho, "<", 1),
+            below,
+            related(rho, ">", 1),
+            above,
         ),
     ]
     if context.style.figures:
@@ -195,7 +196,7 @@ def _lstm_limits(context: Context) -> Section:
 def sequence_probabilities(model: Model, tokens: int, length: int) -> list[float]:
     """The probability that a language model with random weights gives to each sequence after token 0."""
     inputs = random_inputs(model, T=length, B=1, V=tokens)
-    sequences = (np.array([0, *each])[:, None] for each in combinations(range(tokens), repeat=length))
+    sequences = (np.array([0, *each])[:, None] for each in itertools.product(range(tokens), repeat=length))
     return [float(np.exp(-length * model(**inputs | {"x": each[:-1], "y": each[1:]}))) for each in sequences]
 
 
@@ -224,7 +225,7 @@ def _likelihood(context: Context) -> Section:
     conditional = applied("P", maths.glue(token(t), atom(r"\mid ", " | ", 0.9), first(t - 1)))
     ratio = maths.fraction(applied("P", first(t)), applied("P", first(t - 1)))
     whole = applied("P", first(steps))
-    average = maths.negated(product(1 / steps, over_steps("Σ", product(maths.operator("log"), conditional))))
+    average = maths.negated(product(1 / steps, over_steps("Σ", maths.logarithm(conditional))))
     return Section(
         "The likelihood of a sequence",
         [
@@ -239,16 +240,14 @@ def _likelihood(context: Context) -> Section:
                 "the loss is",
                 equal("x_t", token(t - 1)),
             ),
-            Display([line("L", average, maths.negated(product(1 / steps, maths.operator("log"), whole)))]),
+            Display([line("L", average, maths.negated(product(1 / steps, maths.logarithm(whole))))]),
             say(
                 "So {} is the probability of the sequence, and {} is the perplexity. With random weights, "
                 "the probabilities of all {} sequences of 4 tokens out of 3 add up to 1 to within {}.",
-                *(
-                    sympy.exp(-steps * sympy.Symbol("L")),
-                    sympy.exp(sympy.Symbol("L")),
-                    len(probabilities),
-                    tolerance,
-                ),
+                sympy.exp(-steps * sympy.Symbol("L")),
+                sympy.exp(sympy.Symbol("L")),
+                len(probabilities),
+                tolerance,
             ),
         ],
     )

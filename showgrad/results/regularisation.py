@@ -20,13 +20,16 @@ from showgrad.results.writing import equal, expected, line, math, product, say, 
 
 W, G, ETA, LAMBDA, P, X, MASK = sympy.symbols("w g eta lambda_ p x m", real=True)
 _SAMPLES = 10**6
+_STEP = (
+    "Add the penalty to a loss whose gradient in {w} is {g}. A step of gradient descent with learning rate "
+    "{eta} is then"
+)
 
 
 def decay_step() -> Expr:
     """A weight after one step on a loss of gradient g plus the L2 penalty."""
-    slope = symbolic_gradients(sg.differentiate(sg.catalog["l2_weight_decay"]), 1, w=[W], lambda_=LAMBDA)[
-        "w"
-    ][0]
+    derivation = sg.differentiate(sg.catalog["l2_weight_decay"])
+    (slope,) = symbolic_gradients(derivation, 1, w=[W], lambda_=LAMBDA)["w"]
     prove(penalised(G, W, LAMBDA), G + slope, "the optimiser adds the penalty's gradient")
     return sympy.collect(sympy.expand(descent(W, G + slope, ETA)), W)
 
@@ -51,10 +54,7 @@ def _weight_decay(context: Context) -> Section:
     return Section(
         "Why it is called weight decay",
         [
-            say(
-                "Add the penalty to a loss whose gradient in {w} is {g}. A step of gradient descent with "
-                "learning rate {eta} is then"
-            ),
+            say(_STEP),
             Display(
                 [
                     line(W, expression(descent(W, penalised(G, W, LAMBDA), ETA), [W, G]), relation="←"),
@@ -64,7 +64,10 @@ def _weight_decay(context: Context) -> Section:
             say(
                 "Each step shrinks the weight by the factor {} before it follows the loss. This agrees with "
                 "{} and its {} to {}.",
-                *(step.coeff(W), Code("torch.optim.SGD"), Code("weight_decay"), tolerance),
+                step.coeff(W),
+                Code("torch.optim.SGD"),
+                Code("weight_decay"),
+                tolerance,
             ),
         ],
     )
@@ -79,27 +82,19 @@ def _shrinkage(context: Context) -> Section:
     tolerance = agree(
         sympy.lambdify((W, G, ETA, LAMBDA), step)(w, g, 0.1, 0.3), descent(w, g + slope, 0.1), "L1 step"
     )
+    moves = step.coeff(G) * G, step.subs(G, 0) - W
     return Section(
         "A step with the penalty",
         [
-            say(
-                "Add the penalty to a loss whose gradient in {w} is {g}. A step of gradient descent with "
-                "learning rate {eta} is then"
-            ),
-            shown(
-                W,
-                maths.added(
-                    [
-                        (False, math(W)),
-                        *((True, math(-each)) for each in (step.coeff(G) * G, step.subs(G, 0) - W)),
-                    ]
-                ),
-                relation="←",
-            ),
+            say(_STEP),
+            shown(W, maths.added([(False, math(W)), *((True, math(-each)) for each in moves)]), relation="←"),
             say(
                 "The pull towards zero is {} however small the weight is, where that of the L2 penalty "
                 "fades with the weight. At the kink, {}, it is taken as {}. This agrees with PyTorch to {}.",
-                *(ETA * LAMBDA, equal(W, 0), step.subs({W: 0, G: 0}), tolerance),
+                ETA * LAMBDA,
+                equal(W, 0),
+                step.subs({W: 0, G: 0}),
+                tolerance,
             ),
         ],
     )
@@ -151,7 +146,8 @@ def _expectation(context: Context) -> Section:
             say(
                 "There are two remedies. The original one trains with {}, and multiplies by {} at test time. "
                 "Inverted dropout, which is this model, divides while training, and leaves test time alone:",
-                *(plain, factor),
+                plain,
+                factor,
             ),
             Display(
                 [
@@ -165,8 +161,12 @@ def _expectation(context: Context) -> Section:
             say(
                 "A million samples of PyTorch's dropout, at {} and {}, have mean {} and variance {}. The "
                 "formulas give {} and {}.",
-                *(equal(P, point[P]), equal(X, 1), f"{sample.mean():.3f}", f"{sample.var():.3f}"),
-                *(mean.subs(point), spread.subs(point)),
+                equal(P, point[P]),
+                equal(X, 1),
+                f"{sample.mean():.3f}",
+                f"{sample.var():.3f}",
+                mean.subs(point),
+                spread.subs(point),
             ),
         ],
     )

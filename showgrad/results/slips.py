@@ -10,7 +10,8 @@ from showgrad.derive.errors import ShapeError
 from showgrad.numeric.eager import Array
 from showgrad.optimisers import descent
 from showgrad.reports import maths
-from showgrad.reports.document import Block, Equation, Inline, Paragraph, Section, Strong
+from showgrad.reports.document import Block, Inline, Paragraph, Section, Strong
+from showgrad.reports.formats.layout import whole
 from showgrad.reports.sections.context import Context
 from showgrad.results import descent as optimising
 from showgrad.results import networks, recurrent
@@ -58,11 +59,7 @@ def _forward(context: Context, name: str) -> maths.Math:
     found = next(
         each for each in context.forward.equations if (each.target.name, each.target.role) == (name, "value")
     )
-    return _inline(context.equation(found.target, found.value))
-
-
-def _inline(equation: Equation) -> maths.Math:
-    return equal(equation.left, *equation.rights)
+    return whole(context.equation(found.target, found.value))
 
 
 def activation_derivative() -> Section:
@@ -87,12 +84,14 @@ def activation_derivative() -> Section:
         ),
         text(
             "At every step, the gradient passes through the activation first: {}.",
-            _inline(context.equation(step.target, step.value)),
+            whole(context.equation(step.target, step.value)),
         ),
         text(
             "Over 10 steps with 5 units and random weights, leaving that factor out puts the gradient of {} "
             "off by {} of its norm. With the factor, it agrees with PyTorch to {}.",
-            *(bold("W_hh"), _off(wrong, truth), agree(right, truth, "backpropagation through time")),
+            bold("W_hh"),
+            _off(wrong, truth),
+            agree(right, truth, "backpropagation through time"),
         ),
     )
 
@@ -120,7 +119,9 @@ def stalled_velocity() -> Section:
         text(
             "In a quadratic valley, the loss starts at {}. After {} steps it is {} with the slip, and {} "
             "with plain descent, here as in PyTorch.",
-            *(losses[0], optimising.STEPS, *losses[1:]),
+            losses[0],
+            optimising.STEPS,
+            *losses[1:],
         ),
     )
 
@@ -219,11 +220,9 @@ def zero_entropy() -> Section:
         text(
             "Labels over {} classes that are smoothed by 0.1 have an entropy of {} nats. The gradients of "
             "cross-entropy and divergence in the prediction still agree, to {}.",
-            *(
-                classes,
-                f"{value:.2f}",
-                agree(next(gradients), next(gradients), "both losses have one gradient"),
-            ),
+            classes,
+            f"{value:.2f}",
+            agree(next(gradients), next(gradients), "both losses have one gradient"),
         ),
     )
 
@@ -251,7 +250,8 @@ def missing_hadamard() -> Section:
         text(
             "Both factors are {}, so their matrix product does not exist. If the two sizes happen to be "
             "equal, it mixes the examples of a batch: with both 4, and random values, the cell is off by {}.",
-            *(extent("BH"), _off(square(f=f, c=c, i=i, c_tilde=c_tilde), f * c + i * c_tilde)),
+            extent("BH"),
+            _off(square(f=f, c=c, i=i, c_tilde=c_tilde), f * c + i * c_tilde),
         ),
     )
 
@@ -287,13 +287,15 @@ def reset_at_copy() -> Section:
         ),
         text(
             "The reset gate acts on the candidate alone, which is not used then. The whole step is {}.",
-            _inline(recurrent.held(context, {"z": 1}).equations[0]),
+            whole(recurrent.held(context, {"z": 1}).equations[0]),
         ),
         text(
             "With random weights, turning the reset gate from 1 to 0 changes the states by {} when {}, and "
             "by {} when {}.",
-            *(f"{distance(shut, opened):.0%}", recurrent.setting(context, {"z": 1})),
-            *(_off(next(free), next(free)), recurrent.setting(context, {"z": 0})),
+            f"{distance(shut, opened):.0%}",
+            recurrent.setting(context, {"z": 1}),
+            _off(next(free), next(free)),
+            recurrent.setting(context, {"z": 0}),
         ),
     )
 
@@ -326,10 +328,7 @@ def one_gate_alone() -> Section:
             "The table gives the new cell for each limit, and how far the claim is from it for random "
             "weights."
         ),
-        table(
-            ["Limit", "Said to be", "It is", "Claim against truth"],
-            [[*row[:3], f"{row[3]} apart"] for row in rows],
-        ),
+        table(["Limit", "Said to be", "It is", "Off by"], rows),
     )
 
 
@@ -352,13 +351,15 @@ def closed_output_gate() -> Section:
 
 
 SLIPS: tuple[Callable[[], Section], ...] = (
-    *(
-        stalled_velocity,
-        zero_entropy,
-        decay_without_rate,
-        dropout_scale,
-        lenet_padding,
-        activation_derivative,
-    ),
-    *(wrong_step, reset_at_copy, missing_hadamard, one_gate_alone, closed_output_gate),
+    stalled_velocity,
+    zero_entropy,
+    decay_without_rate,
+    dropout_scale,
+    lenet_padding,
+    activation_derivative,
+    wrong_step,
+    reset_at_copy,
+    missing_hadamard,
+    one_gate_alone,
+    closed_output_gate,
 )

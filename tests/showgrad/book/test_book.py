@@ -74,8 +74,10 @@ def test_a_failed_model_fails_the_command(command, tmp_path, monkeypatch, capsys
     assert "Verification: failed" in (tmp_path / "book.tex").read_text("utf-8")
 
 
-def test_bad_options_are_refused_before_any_work(command, tmp_path):
+def test_bad_options_are_refused_before_any_work(command, tmp_path, monkeypatch):
+    monkeypatch.delattr(building, "document")
     (tmp_path / "file").touch()
     assert command("-o", tmp_path / "file") == 2
+    assert command("-o", tmp_path / "file/below") == 2
     assert command("-o", tmp_path / "new", "--detail", "long") == 2
     assert not (tmp_path / "new").exists()
