@@ -12,7 +12,7 @@ from showgrad.derive.derivation import Derivation
 from showgrad.derive.errors import InputError
 from showgrad.derive.signature import nearest
 from showgrad.numeric.arguments import Arrays, Case, Slot, case_of, check_bounds, real_type
-from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backend
+from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backend, Mode, Shortcut
 from showgrad.numeric.second_order import SecondOrder
 
 BACKENDS = ("numpy", "compiled", "torch")
@@ -30,6 +30,10 @@ _REMEMBERED_SHAPES = 256
 _layout_of = attrgetter("__class__", "shape", "strides", "dtype")
 
 Gradients = dict[str, Any]
+
+
+def _no_shortcut(*arrays: Any) -> None:
+    return None
 
 
 class Kernel(SecondOrder):
@@ -51,7 +55,9 @@ class Kernel(SecondOrder):
         self._case_of = lru_cache(_REMEMBERED_SHAPES)(partial(case_of, derivation))
         self._derived = {}
         self._ready: dict[tuple[Any, ...], Case] = {}
-        self._last: tuple[tuple[Any, ...], Case | None] = (), None
+        self._forward: Shortcut = _no_shortcut
+        self._fused: Shortcut = _no_shortcut
+        self._split: tuple[Any, ...] = (None, _no_shortcut, _no_shortcut)
 
     @property
     def source(self) -> str:
@@ -62,38 +68,69 @@ class Kernel(SecondOrder):
         return f"<{self.backend} kernel of {self.model.name}>"
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        library, case, arrays = self._inputs(arguments, named)
+        values = self.in_order(arguments, named) if named else arguments
+        if found := self._forward(*values):
+            return found[:-1] if self._returns_tuple else found[0]
+        library, case, arrays = self._inputs(values)
+        (self._forward,) = self._shortcuts(case, "forward")
         return self._value(library, case, self._backend.forward(case, arrays))
 
     def vjp(self, /, *arguments: Any, **named: Any) -> tuple[Any, Callable[[Any], Gradients]]:
         """The result, and a function from the result's gradient to those of the inputs."""
-        library, case, arrays = self._inputs(arguments, named)
-        outputs, backward = self._backend.vjp(case, arrays)
+        values = self.in_order(arguments, named) if named else arguments
+        case, forward, backward = self._split
+        if found := forward(*values):
+            value = found[:-2] if self._returns_tuple else found[0]
+            return value, partial(self._pull_back, case, backward, found[-2])
+        library, case, arrays = self._inputs(values)
+        self._split = (case, *self._shortcuts(case, "split"))
+        outputs, pull_back = self._backend.vjp(case, arrays)
 
         def pullback(dy: Any, /) -> Gradients:
-            return self._gradients(library, case, backward(self._seeds(library, case, dy)))
+            return self._gradients(library, case, pull_back(self._seeds(library, case, dy)))
 
         return self._value(library, case, outputs), pullback
 
+    def _pull_back(self, case: Case, backward: Shortcut, saved: Any, dy: Any, /) -> Gradients:
+        found = None if self._returns_tuple else backward(dy, saved)
+        gradients: Gradients = (found or backward(*self._seeds(NUMPY_ARRAYS, case, dy), saved))[0]
+        return gradients
+
     def value_and_vjp(self, dy: Any, /, *arguments: Any, **named: Any) -> tuple[Any, Gradients]:
         """The result, and the gradients of the inputs where that of the result is `dy`."""
-        library, case, arrays = self._inputs(arguments, named)
+        values = self.in_order(arguments, named) if named else arguments
+        if not self._returns_tuple:
+            if found := self._fused(*values, dy):
+                return found[0], found[1]
+        elif type(dy) is tuple and len(values) == len(self._names) and (found := self._fused(*values, *dy)):
+            return found[:-1], found[-1]
+        library, case, arrays = self._inputs(values)
+        (self._fused,) = self._shortcuts(case, "fused")
         outputs, gradients = self._backend.value_and_vjp(case, arrays, self._seeds(library, case, dy))
         return self._value(library, case, outputs), self._gradients(library, case, gradients)
 
     def value_and_grad(self, /, *arguments: Any, **named: Any) -> tuple[Any, Gradients]:
         """A scalar result and its gradients."""
-        library, case, arrays = self._inputs(arguments, named)
+        values = self.in_order(arguments, named) if named else arguments
+        if not self._returns_tuple and (found := self._fused(*values, 1.0)):
+            return found[0], found[1]
+        library, case, arrays = self._inputs(values)
         if self._returns_tuple or (case.outputs[0].shape and not self.derivation.scalar):
-            found = "a tuple" if self._returns_tuple else f"shape {case.outputs[0].shape}"
+            result = "a tuple" if self._returns_tuple else f"shape {case.outputs[0].shape}"
             raise InputError(
-                f"value_and_grad needs a scalar result, but {self.model.name} returns {found}; "
+                f"value_and_grad needs a scalar result, but {self.model.name} returns {result}; "
                 "use value_and_vjp with the result's gradient"
             )
+        (self._fused,) = self._shortcuts(case, "fused")
         if (one := case.prepared.get(library)) is None:
             one = case.prepared[library] = self._seeds(library, case, np.ones(case.outputs[0].shape))
         outputs, gradients = self._backend.value_and_vjp(case, arrays, one)
         return self._value(library, case, outputs), self._gradients(library, case, gradients)
+
+    def _shortcuts(self, case: Case, mode: Mode) -> list[Shortcut]:
+        """What to try first in the next call, since most calls repeat the shapes of the one before."""
+        offered = self._backend.shortcuts(case, mode) if case.is_plain else []
+        return offered or [_no_shortcut] * (2 if mode == "split" else 1)
 
     def _like(self, derivation: Derivation, dense: bool) -> "Kernel":
         """A `dense` result is a few large products, on which BLAS beats the compiled back end's routine."""
@@ -123,19 +160,13 @@ class Kernel(SecondOrder):
         missing = [name for name in names[len(arguments) :] if name not in named]
         raise InputError(f"{self.model.name} also needs {', '.join(missing)}")
 
-    def _inputs(
-        self, arguments: tuple[Any, ...], named: dict[str, Any]
-    ) -> tuple[Arrays, Case, Sequence[Any]]:
-        values = self.in_order(arguments, named)
+    def _inputs(self, given: Sequence[Any]) -> tuple[Arrays, Case, Sequence[Any]]:
+        values = self.in_order(tuple(given), {})
         try:
             layout = tuple(map(_layout_of, values))
         except AttributeError:
             layout = ()
-        last, case = self._last  # Comparing is cheaper than hashing, and most calls repeat the one before.
-        if layout != last:
-            case = self._ready.get(layout)
-            self._last = (layout, case) if case else self._last
-        if case is not None:
+        if (case := self._ready.get(layout)) is not None:
             if case.bounds:
                 check_bounds(case, values)
             return NUMPY_ARRAYS, case, values
@@ -190,7 +221,7 @@ class Kernel(SecondOrder):
     def _gradients(self, library: Arrays, case: Case, gradients: Sequence[Any]) -> Gradients:
         if not case.is_plain:
             gradients = _restored(library, gradients, case.gradients)
-        return dict(zip(self.derivation.wrt, gradients))  # noqa: B905 - a keyword makes this call slower
+        return dict(zip(self.derivation.wrt, gradients, strict=True))
 
 
 def _restored(library: Arrays, arrays: Sequence[Any], slots: list[Slot]) -> list[Any]:

@@ -4,7 +4,7 @@ import hashlib
 import linecache
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -17,6 +17,9 @@ NUMPY_ARRAYS = Arrays()
 
 Values = Sequence[Any]
 Backward = Callable[[Values], Values]
+Mode = Literal["forward", "split", "fused"]
+"""The outputs alone; the two passes as separate calls; or both in one."""
+Shortcut = Callable[..., Any]
 
 
 class Backend(Protocol):
@@ -35,6 +38,13 @@ class Backend(Protocol):
     def vjp(self, case: Case, inputs: Values) -> tuple[Values, Backward]: ...
 
     def value_and_vjp(self, case: Case, inputs: Values, seeds: Values) -> tuple[Values, Values]: ...
+
+    def shortcuts(self, case: Case, mode: Mode) -> list[Shortcut]:
+        """Nothing, or a function for each call of the mode that checks its own arguments.
+
+        It takes the inputs and any seeds; or as a second call, the seeds and what the first saved. It gives
+        the outputs, what it saved if anything, and a dict of gradients; or None if the case does not fit.
+        """
 
 
 def executed(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
@@ -84,6 +94,9 @@ class NumPyBackend:
     def value_and_vjp(self, case: Case, inputs: Values, seeds: Values) -> tuple[Values, Values]:
         outputs, backward = self.vjp(case, inputs)
         return outputs, backward(seeds)
+
+    def shortcuts(self, case: Case, mode: Mode) -> list[Shortcut]:
+        return []
 
 
 BACKEND = NumPyBackend

@@ -1,22 +1,23 @@
 """The compiled back end: fused groups as machine code, run by Numba's loops over time, rows and threads."""
 
 import threading
+from collections.abc import Callable
 from functools import cached_property, partial
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from showgrad.derive.derivation import Derivation
-from showgrad.derive.model import Model
+from showgrad.derive.errors import InputError
 from showgrad.numeric.arguments import Arrays, Case, Slot
-from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backward, Values
+from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backward, Mode, Values
+from showgrad.numeric.backends.compiled import bytecode as op
 from showgrad.numeric.backends.compiled import factoring, native, storage
 from showgrad.numeric.backends.compiled.assembly import assemble
-from showgrad.numeric.backends.compiled.bytecode import ALIGNMENT
+from showgrad.numeric.backends.compiled.entry import Argument, Entry, Result, entry
 from showgrad.numeric.backends.compiled.layout import Layout, Tuning
 from showgrad.numeric.backends.compiled.listing import listing
-from showgrad.numeric.backends.compiled.lowering import Mode, lower
+from showgrad.numeric.backends.compiled.lowering import lower
 from showgrad.numeric.backends.compiled.schedule import Scheduler
 from showgrad.numeric.plan.plan import plan
 from showgrad.numeric.singular import singular
@@ -25,55 +26,42 @@ from showgrad.numeric.threads import get_threads
 _KEPT_SCRATCH = 64 << 20
 """A thread keeps scratch memory up to this size between calls: fresh pages cost more than filling them."""
 
-_NOTHING = np.empty(0, np.uint8)
-
 
 class _Scratch(threading.local):
-    memory = _NOTHING
+    memory = np.empty(0, np.uint8)
 
 
 _scratch = _Scratch()
 
 
-class Routine:
-    """One phase of a kernel at one size."""
-
-    def __init__(self, layout: Layout, phase: int, results: list[Slot]) -> None:
-        self.program = assemble(layout, phase)
-        self.address = self.program.code.ctypes.data
-        self.integers = layout.integers
-        self.saved_bytes = layout.saved_bytes + ALIGNMENT
-        self.results = [(slot.shape, np.dtype(slot.computed)) for slot in results]
-        self.launch = native.launcher()
-
-    def run(self, saved: np.ndarray, arrays: Values) -> list[np.ndarray]:
-        program, scratch = self.program, _scratch.memory
-        if len(scratch) < program.scratch_bytes:
-            scratch = np.empty(program.scratch_bytes, np.uint8)
-            if program.scratch_bytes <= _KEPT_SCRATCH:
-                _scratch.memory = scratch
-        results = [*starmap(np.empty, self.results)]
-        slots = (scratch, saved, self.integers, *arrays, *results)
-        if program.parts > 1:
-            native.pool().run(self.address, slots, program.parts)
-        else:
-            self.launch(self.address, slots, None)
-        return results
+def _scratch_memory(size: int) -> np.ndarray:
+    if len(memory := _scratch.memory) < size:
+        memory = np.empty(size, np.uint8)
+        if size <= _KEPT_SCRATCH:
+            _scratch.memory = memory
+    return memory
 
 
-class SolvingRoutine(Routine):
-    """A routine that may meet a singular matrix."""
+def _maker(shape: tuple[int, ...], dtype: str) -> Callable[[], np.ndarray]:
+    return partial(np.empty, shape, np.dtype(dtype))
 
-    def __init__(self, model: Model, layout: Layout, phase: int, results: list[Slot]) -> None:
-        super().__init__(layout, phase, results)
-        self.model, self.dtype = model, layout.dtype
 
-    def run(self, saved: np.ndarray, arrays: Values) -> list[np.ndarray]:
-        status = np.zeros(1, np.int64)
-        results = super().run(saved, (status, *arrays))
-        if status[0]:
-            raise singular(self.model, self.dtype)
-        return results
+def _inputs(case: Case, first: int) -> list[Argument]:
+    bounds = {place: (classes, skip or 0) for place, _, classes, skip in case.bounds}
+    # Python's floats follow the arrays beside them, and are float64 on their own.
+    follows = case.dtype == "float64" or any(a.shape and a.computed == case.dtype for a in case.inputs)
+    return [
+        Argument(first + place, each.shape, each.computed, *bounds.get(place, (0, 0)))._replace(
+            may_be_float=follows and not each.shape and place not in bounds
+        )
+        for place, each in enumerate(case.inputs)
+    ]
+
+
+def _run(routine: Entry, *arrays: Any) -> tuple[Values, Values]:
+    if (found := routine(*arrays)) is None:
+        raise InputError("an array was changed while the kernel was being called")
+    return found[:-1], list(found[-1].values())
 
 
 class CompiledBackend:
@@ -96,34 +84,65 @@ class CompiledBackend:
     def library_for(self, inputs: Values) -> Arrays:
         return NUMPY_ARRAYS
 
-    def _routines(self, case: Case, mode: Mode) -> list[Routine]:
-        """A case too small for threads does not ask how many there are: that takes a system call."""
-        routines: list[Routine] | None = case.prepared.get(mode)
-        if routines is None and (routines := case.prepared.get((mode, threads := get_threads()))) is None:
+    def _routine(self, case: Case, layout: Layout, phase: int) -> tuple[Entry, int]:
+        """One phase of a kernel at one size, and the most threads that it uses."""
+        mode, solves = layout.lowered.mode, factoring.STATUS in layout.slots[phase]
+        arguments = [Argument(op.FIRST_ARRAY, (1,), "int64")] * solves
+        arguments += _inputs(case, op.FIRST_ARRAY + solves) if phase == 0 else []
+        for seed in case.outputs if phase or mode == "fused" else ():
+            slot = op.FIRST_ARRAY + len(arguments)
+            arguments.append(Argument(slot, seed.shape, case.dtype, may_be_float=not seed.shape))
+        made: list[tuple[Slot, str | None]] = [] if phase else [(each, None) for each in case.outputs]
+        made += zip(case.gradients, self.derivation.wrt, strict=True) if phase or mode == "fused" else []
+        results = [
+            Result(slot, _maker(each.shape, each.computed), name)
+            for slot, (each, name) in enumerate(made, op.FIRST_ARRAY + len(arguments))
+        ]
+        saved = (layout.saved_bytes + op.ALIGNMENT,)
+        if phase:
+            arguments.append(Argument(op.SAVED, saved, "uint8"))
+        elif mode == "split":
+            results.append(Result(op.SAVED, _maker(saved, "uint8")))
+        program = assemble(layout, phase)
+        scratch = partial(_scratch_memory, program.scratch_bytes)
+        function = entry(program.code, layout.integers, scratch, arguments, results)
+        routine = (
+            partial(native.shared, function, program.parts) if program.parts > 1 else partial(function, None)
+        )
+        return (partial(self._solving, routine, case.dtype) if solves else routine), program.parts
+
+    def _solving(self, routine: Entry, dtype: str, *arrays: Any) -> Any:
+        status = np.zeros(1, np.int64)
+        found = routine(status, *arrays)
+        if status[0]:
+            raise singular(self.derivation.model, dtype)
+        return found
+
+    def _routines(self, case: Case, mode: Mode, threads: int) -> list[tuple[Entry, int]]:
+        if (key := (mode, threads)) not in case.prepared:
             layout = Layout(*self._schedule(mode), case.binding.sizes, case.dtype, threads, self.tuning)
-            phases = {
-                "forward": [case.outputs],
-                "split": [case.outputs, case.gradients],
-                "fused": [case.outputs + case.gradients],
-            }
-            solves = factoring.STATUS in layout.slots[0]
-            kind = partial(SolvingRoutine, self.derivation.model) if solves else Routine
-            routines = [kind(layout, phase, results) for phase, results in enumerate(phases[mode])]
-            is_small = threads > 1 and all(each.program.parts == 1 for each in routines)
-            case.prepared[mode if is_small else (mode, threads)] = routines
+            case.prepared[key] = [self._routine(case, layout, phase) for phase in range(len(layout.slots))]
+        routines: list[tuple[Entry, int]] = case.prepared[key]
         return routines
 
+    def shortcuts(self, case: Case, mode: Mode) -> list[Entry]:
+        """A case too small for threads does not ask how many there are: that takes a system call."""
+        routines, parts = zip(*self._routines(case, mode, threads := get_threads()), strict=True)
+        if threads > 1 and max(parts) == 1:
+            return list(routines)
+        first = routines[0]
+        return [lambda *arrays: first(*arrays) if get_threads() == threads else None, *routines[1:]]
+
     def forward(self, case: Case, inputs: Values) -> Values:
-        return self._routines(case, "forward")[0].run(_NOTHING, inputs)
+        return _run(self._routines(case, "forward", get_threads())[0][0], *inputs)[0]
 
     def vjp(self, case: Case, inputs: Values) -> tuple[Values, Backward]:
-        forward, backward = self._routines(case, "split")
-        saved = np.empty(forward.saved_bytes, np.uint8)
-        return forward.run(saved, inputs), lambda seeds: backward.run(saved, seeds)
+        (forward, _), (backward, _) = self._routines(case, "split", get_threads())
+        *outputs, saved = _run(forward, *inputs)[0]
+        return outputs, lambda seeds: _run(backward, *seeds, saved)[1]
 
     def value_and_vjp(self, case: Case, inputs: Values, seeds: Values) -> tuple[Values, Values]:
-        results = self._routines(case, "fused")[0].run(_NOTHING, (*inputs, *seeds))
-        return results[: len(seeds)], results[len(seeds) :]
+        return _run(self._routines(case, "fused", get_threads())[0][0], *inputs, *seeds)
 
 
 BACKEND = CompiledBackend

@@ -29,14 +29,23 @@ LOCAL, SCRATCH, SAVED, INTEGERS, FIRST_ARRAY = range(-1, 4)
 """Slots: a part's own memory, the call's, what a pullback keeps, constants, then arguments and results."""
 ALIGNMENT = 64
 
-TUPLE_ITEMS, ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
-"""Where PyTuple_GET_ITEM and PyArray_DATA look. Asking for addresses in Python would outlast a small call."""
-
 SLOTS, STAGES, PARTS_START, PART_BYTES, FRAME_BYTES, HEADER_WORDS = range(6)
 """The words that a program begins with."""
 
 UNCLAIMED, UNFINISHED, RUNNING, CODE, MEMORY, STAGE, YIELD, BOARD_WORDS = range(8)
 """The words of the board, which a caller shares with the worker threads."""
+
+INTERPRETER = (
+    *("Py_IncRef", "Py_DecRef", "PyObject_CallNoArgs", "PyObject_RichCompareBool"),
+    *("PyTuple_New", "PyDict_New", "PyDict_SetItem", "PyEval_SaveThread", "PyEval_RestoreThread"),
+)
+KEEP, RELEASE, CALL, COMPARE, NEW_TUPLE, NEW_DICT, SET_ITEM, LEAVE, RESUME = range(9)
+NONE, ARRAY_TYPE, FLOAT_TYPE, LAUNCH, PROGRAM, CONSTANTS, MAKE_SCRATCH = range(9, 16)
+ARGUMENTS, RESULTS, UNNAMED, TABLE_WORDS = range(16, 20)
+"""The words that an entry's table begins with: the interpreter's functions, other addresses, and counts."""
+ARGUMENT_WORDS, RESULT_WORDS = 6, 3
+"""An argument is its slot, dtype, classes, skip, the bytes for a Python float, its rank, and then its shape.
+A result is its slot, what makes it, and its name."""
 
 
 def aligned(size: int) -> int:

@@ -4,35 +4,23 @@ A is scaled by powers of two to S = R A C, and stored row by row. LAPACK reads c
 is Sᵀ. Small matrices are done in plain loops, in LAPACK's format: a `lapack` address of 0 asks for those.
 """
 
-import inspect
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from showgrad.numeric.backends.compiled import machine
 from showgrad.numeric.backends.compiled.factoring import ARGUMENT_BYTES, PROBES
 from showgrad.numeric.backends.compiled.factors import HEADER
-from showgrad.numeric.backends.compiled.runtime import _WORDS, Words, call, words
+from showgrad.numeric.backends.compiled.pointers import WORDS, Words, call, compiled, standalone, words
 
 _VALUE, _SIGN, _LOG, _SINGULAR = range(len(HEADER))
 _SCALES = 8 * len(HEADER)
 _BIAS, _MANTISSA_BITS, _NOT_FINITE = 1023, 52, 2047
 _MARGIN = 30.0
 """How far the probes may underestimate the norm of an inverse."""
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    """A function that only compiled code calls. Its annotations spare Numba a copy for each constant."""
-    kinds = {int: types.int64, float: types.float64, Words: _WORDS}
-    arguments = tuple(kinds[each.annotation] for each in inspect.signature(function).parameters.values())
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit([arguments], error_model="numpy", **options)(function)
 
 
 def _pointers_to(kind: Any) -> Any:
@@ -48,13 +36,13 @@ def _pointers_to(kind: Any) -> Any:
 doubles, integers = _pointers_to(types.float64), _pointers_to(types.int32)
 
 
-@_compiled
+@compiled
 def _exponent(x: float) -> int:
     """The exponent's bits. Unlike maxima of floats, maxima of these vectorise and keep NaN."""
     return (np.float64(x).view(np.int64) >> _MANTISSA_BITS) & _NOT_FINITE  # type: ignore[return-value]
 
 
-@_compiled
+@compiled
 def _two_to(exponent: int) -> float:
     bits = (min(max(exponent, 1 - _BIAS), _BIAS) + _BIAS) << _MANTISSA_BITS
     return np.int64(bits).view(np.float64)
@@ -65,13 +53,13 @@ def _routines(dtype: str) -> dict[str, Any]:
     reals, size = _pointers_to(getattr(types, dtype)), np.dtype(dtype).itemsize
     limit = 1 / float(np.finfo(dtype).eps)
 
-    @_compiled
+    @compiled
     def parts(factors: int, n: int) -> tuple[int, int, int, int]:
         """Where R, C, the pivots and the matrix lie."""
         rows = factors + _SCALES
         return rows, rows + 8 * n, rows + 16 * n, rows + 24 * n
 
-    @_compiled
+    @compiled
     def scale(source: int, row_step: int, step: int, factors: int, n: int) -> bool:
         """Store S, R and C. False if an entry is not finite."""
         at = parts(factors, n)
@@ -97,7 +85,7 @@ def _routines(dtype: str) -> dict[str, Any]:
                 row[j] = row[j] * factor * columns[j]
         return True
 
-    @_compiled
+    @compiled
     def eliminate(factors: int, n: int, work: int, lapack: int) -> None:
         at = parts(factors, n)
         if lapack:
@@ -121,7 +109,7 @@ def _routines(dtype: str) -> dict[str, Any]:
                     for i in range(k + 1, n):
                         lu[j * n + i] -= lu[k * n + i] * above
 
-    @_compiled
+    @compiled
     def substitute(factors: int, n: int, count: int, transposed: int, work: int, lapack: int) -> None:
         """Solve with S or Sᵀ, in place, for the `count` vectors that follow the arguments in `work`."""
         at = parts(factors, n)
@@ -151,7 +139,7 @@ def _routines(dtype: str) -> dict[str, Any]:
             for i in range(-1 if transposed else n - 1, -1, -1):
                 x[i], x[pivots[i] - 1] = x[pivots[i] - 1], x[i]
 
-    @_compiled
+    @compiled
     def determinants(factors: int, n: int) -> None:
         """The product of the pivots, with its exponent kept apart so that it cannot overflow."""
         at, header = parts(factors, n), doubles(factors)
@@ -165,7 +153,7 @@ def _routines(dtype: str) -> dict[str, Any]:
         header[_SIGN] = (product > 0) - (product < 0)
         header[_LOG] = math.log(abs(product)) + exponent * math.log(2)
 
-    @_compiled
+    @compiled
     def is_doubtful(factors: int, n: int, work: int, lapack: int) -> bool:
         """Whether ‖S‖ ‖S⁻¹‖ may reach the limit. No entry of S is beyond 2."""
         x, state, squares = reals(work + ARGUMENT_BYTES), 1, 0.0
@@ -177,7 +165,7 @@ def _routines(dtype: str) -> dict[str, Any]:
             squares += x[i] * x[i]
         return not (_MARGIN * n) ** 2 * squares < PROBES * limit * limit
 
-    @_compiled
+    @compiled
     def is_singular(source: int, p: Words, factors: int, work: int) -> bool:
         n, row_step, step, lapack = p[0], p[1], p[2], p[5]
         if n > PROBES and not is_doubtful(factors, n, work, lapack):
@@ -232,5 +220,4 @@ def _routines(dtype: str) -> dict[str, Any]:
 
 def intermediate_code(name: str, dtype: str) -> str:
     """The LLVM IR of `factor`, `solve` or `determinant`."""
-    made = numba.cfunc(types.void(_WORDS, _WORDS), error_model="numpy", _nrt=False)(_routines(dtype)[name])
-    return machine.standalone(made.inspect_llvm(), made.native_name)
+    return standalone(_routines(dtype)[name], types.void(WORDS, WORDS))

@@ -176,7 +176,7 @@ class Layout:
         return shape
 
     def _place(self, scope: str, phase: int | None = None) -> int:
-        """Place the buffers of a scope. Shared memory begins with the address of each slot."""
+        """Place a scope's buffers. Shared memory begins with an address and a number for each slot."""
         offsets, top = _allocate(
             (
                 value,
@@ -186,7 +186,7 @@ class Layout:
             for value, each in self.buffers.items()
             if each.scope == scope and phase in (None, each.phase)
         )
-        start = op.aligned(8 * (op.FIRST_ARRAY + len(self.slots[phase or 0]))) if scope == "shared" else 0
+        start = op.aligned(16 * (op.FIRST_ARRAY + len(self.slots[phase or 0]))) if scope == "shared" else 0
         self.offsets |= {value: start + offset for value, offset in offsets.items()}
         return start + top
 

@@ -3,20 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Literal
 
 from showgrad.derive import indexing, nodes, sizes
 from showgrad.derive.nodes import Join, Pointwise, Reduce, Reshape, Shift, Var
 from showgrad.derive.sizes import ONE, ZERO, Size
+from showgrad.numeric.backends.base import Mode
 from showgrad.numeric.backends.compiled import factors
 from showgrad.numeric.backends.printing import SIZE_FUNCTIONS
 from showgrad.numeric.plan import expressions
 from showgrad.numeric.plan.loops import ordered
 from showgrad.numeric.plan.plan import Plan
 from showgrad.numeric.plan.values import Loop, Value, ancestors
-
-Mode = Literal["forward", "split", "fused"]
-"""The outputs alone; the two passes as separate calls; or both in one."""
 
 _MOST_RECOMPUTED = 5 * expressions.COSTLY
 

@@ -1,4 +1,4 @@
-"""Starting a program, and the worker threads that help with its stages."""
+"""Loading the runtime, and the worker threads that help with a program's stages."""
 
 import ctypes
 import os
@@ -9,10 +9,10 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from showgrad.numeric.backends.compiled import machine
 from showgrad.numeric.backends.compiled.bytecode import BOARD_WORDS, YIELD
-
-Launch = Callable[[int | None, Any, int | None], None]
 
 
 @cache
@@ -27,15 +27,6 @@ def routine(name: str) -> int:
     return machine.address((name, version("numba")), write)
 
 
-@cache
-def launcher() -> Launch:
-    """`launch(program, arrays, board)`, which runs without the interpreter's lock."""
-    launch: Launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-        routine("launch")
-    )
-    return launch
-
-
 class _Pool:
     """Workers that sleep until a kernel wakes them, and stay awake for a moment after it.
 
@@ -43,20 +34,20 @@ class _Pool:
     """
 
     def __init__(self) -> None:
-        self.board = (ctypes.c_int64 * BOARD_WORDS)()
+        self.board = np.zeros(BOARD_WORDS, np.int64)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # A worker may read it while Python exits.
         if sys.platform == "win32":
             step_aside = ctypes.windll.kernel32.SwitchToThread
         else:
             step_aside = ctypes.CDLL(None).sched_yield
         self.board[YIELD] = ctypes.cast(step_aside, ctypes.c_void_p).value or 0
-        self.address = ctypes.addressof(self.board)
         self.in_use = threading.Lock()
         self.alarms: list[threading.Lock] = []
 
     def _work(self, alarm: threading.Lock) -> None:
+        launch = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(routine("launch"))
         while alarm.acquire():
-            launcher()(None, None, self.address)
+            launch(None, None, self.board.ctypes.data)
 
     def _hire(self, count: int) -> None:
         while len(self.alarms) < count:
@@ -67,21 +58,26 @@ class _Pool:
                 return
             self.alarms.append(alarm)
 
-    def run(self, program: int, arrays: tuple[Any, ...], parts: int) -> None:
+    def run(self, entry: Callable[..., Any], arrays: tuple[Any, ...], parts: int) -> Any:
         if not self.in_use.acquire(blocking=False):
-            launcher()(program, arrays, None)
-            return
+            return entry(None, *arrays)
         try:
             self._hire(parts - 1)
             for alarm in self.alarms[: parts - 1]:
                 if alarm.locked():
                     alarm.release()
-            launcher()(program, arrays, self.address)
+            return entry(self.board, *arrays)
         finally:
             self.in_use.release()
 
 
-pool = cache(_Pool)
+_pool = cache(_Pool)
+
+
+def shared(entry: Callable[..., Any], parts: int, *arrays: Any) -> Any:
+    """Call an entry with the help of the workers."""
+    return _pool().run(entry, arrays, parts)
+
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=_pool.cache_clear)

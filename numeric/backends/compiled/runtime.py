@@ -4,77 +4,27 @@ They are compiled once for a machine and kept as machine code, so most processes
 `bytecode` describes the programs that they read.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numba
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from showgrad.numeric.backends.compiled import bytecode as op
-from showgrad.numeric.backends.compiled import machine
-from showgrad.numeric.backends.compiled.emitter import WORD
+from showgrad.numeric.backends.compiled import entering
+from showgrad.numeric.backends.compiled.pointers import (
+    WORDS,
+    Words,
+    atomic_add,
+    atomic_read,
+    atomic_replace,
+    call,
+    compiled,
+    standalone,
+    words,
+)
 from showgrad.numeric.backends.compiled.tiles import PANEL, REGISTERS, ROWS, VECTORS
 
-Words = Any
-"""A pointer to 64-bit integers."""
-
-_WORDS = types.CPointer(types.int64)
 _ROW_BLOCK, _DEPTH_BLOCK = 96, 256
 _SPINS_PER_YIELD, _IDLE_YIELDS = 1000, 400
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    """A function that only compiled code calls."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", **options)(function)
-
-
-def _pointer(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, WORD.as_pointer())
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def words(context: Any, address: Any) -> Any:
-    return _WORDS(types.int64), lambda context, builder, _, values: _pointer(builder, values[0])
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def atomic_read(context: Any, address: Any) -> Any:
-    def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load_atomic(_pointer(builder, values[0]), "acquire", 8)
-
-    return types.int64(types.int64), write
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def atomic_add(context: Any, address: Any, amount: Any) -> Any:
-    def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", _pointer(builder, values[0]), values[1], "seq_cst")
-
-    return types.int64(types.int64, types.int64), write
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def atomic_replace(context: Any, address: Any, old: Any, new: Any) -> Any:
-    def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.extract_value(builder.cmpxchg(_pointer(builder, values[0]), *values[1:], "seq_cst"), 1)
-
-    return types.boolean(types.int64, types.int64, types.int64), write
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def call(context: Any, address: Any, arguments: Any) -> Any:
-    """Call the machine code at an address, with a tuple of integers."""
-
-    def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
-        plain = [builder.extract_value(values[1], place) for place in range(len(arguments))]
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), plain)
-        return context.get_dummy_value()
-
-    return types.void(types.int64, types.UniTuple(types.int64, len(arguments))), write
 
 
 def multiply(addresses: Words, p: Words) -> None:
@@ -115,7 +65,7 @@ def multiply(addresses: Words, p: Words) -> None:
         k += span
 
 
-@_compiled
+@compiled
 def _run_call(code: Words, at: int, operands: int, counters: Words, start: int) -> None:
     """Call a function at every position of its outer axes, leaving its operands' addresses as they were."""
     function, count, axes, length = code[at], code[at + 1], code[at + 2], code[at + 3]
@@ -139,7 +89,7 @@ def _run_call(code: Words, at: int, operands: int, counters: Words, start: int) 
             axis += 1
 
 
-@_compiled
+@compiled
 def _run_part(start: int, scratch: int, stage: int, part: int) -> None:
     code, bases = words(start), words(scratch)
     frame = scratch + code[op.PARTS_START] + part * code[op.PART_BYTES]
@@ -177,7 +127,7 @@ def _run_part(start: int, scratch: int, stage: int, part: int) -> None:
                     addresses[place] += code[steps + place]
 
 
-@_compiled
+@compiled
 def _help(board: int) -> bool:
     """Take one part of the posted stage, if any is left. Which thread runs a part affects no result."""
     left = atomic_read(board + 8 * op.UNCLAIMED)
@@ -189,7 +139,7 @@ def _help(board: int) -> bool:
     return True
 
 
-@_compiled
+@compiled
 def _attend(board: int, is_worker: bool) -> None:
     """Help until the stage is finished or, for a worker, until no kernel has run for a moment."""
     spins = idle = 0
@@ -202,17 +152,12 @@ def _attend(board: int, is_worker: bool) -> None:
             call(words(board)[op.YIELD], (spins,))
 
 
-def launch(start: int, arrays: int, board: int) -> None:
-    """Run a program on a tuple of arrays, with workers if there is a board. With no program, be one."""
+def launch(start: int, scratch: int, board: int) -> None:
+    """Run a program, with workers if there is a board. With no program, be one."""
     if start == 0:
-        _attend(board, start == 0)
+        _attend(board, True)
         return
     code = words(start)
-    items = words(arrays + op.TUPLE_ITEMS)
-    scratch = (words(items[op.SCRATCH] + op.ARRAY_DATA)[0] + op.ALIGNMENT - 1) & -op.ALIGNMENT
-    for slot in range(code[op.SLOTS]):
-        data = words(items[slot] + op.ARRAY_DATA)[0]
-        words(scratch)[slot] = (data + op.ALIGNMENT - 1) & -op.ALIGNMENT if slot <= op.SAVED else data
     if board:
         atomic_add(board + 8 * op.RUNNING, 1)
     stage = code[op.STAGES]
@@ -223,7 +168,7 @@ def launch(start: int, arrays: int, board: int) -> None:
             posted[op.CODE], posted[op.MEMORY], posted[op.STAGE] = start, scratch, stage
             atomic_add(board + 8 * op.UNFINISHED, parts)
             atomic_add(board + 8 * op.UNCLAIMED, parts)
-            _attend(board, start == 0)
+            _attend(board, False)
         else:
             for part in range(parts):
                 _run_part(start, scratch, stage, part)
@@ -233,8 +178,11 @@ def launch(start: int, arrays: int, board: int) -> None:
 
 
 def intermediate_code(name: str) -> str:
-    """The LLVM IR of `launch` or `multiply`."""
-    signatures = {"launch": (launch, [types.int64] * 3), "multiply": (multiply, [_WORDS] * 2)}
-    function, arguments = signatures[name]
-    made = numba.cfunc(types.void(*arguments), error_model="numpy", _nrt=False)(function)
-    return machine.standalone(made.inspect_llvm(), made.native_name)
+    """The LLVM IR of a function that is called from outside."""
+    word = types.int64
+    functions: dict[str, tuple[Any, Any]] = {
+        "launch": (launch, types.void(word, word, word)),
+        "multiply": (multiply, types.void(WORDS, WORDS)),
+        "enter": (entering.enter, word(word, WORDS, word)),
+    }
+    return standalone(*functions[name])

@@ -5,7 +5,9 @@ import mmap
 import os
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -138,3 +140,48 @@ def test_a_generic_processor_and_a_second_process_that_compiles_nothing(tmp_path
 
     first, second = run("1"), run("2")
     assert (first[0], second) == ("True", ("False", first[1]))
+
+
+def repeated(call):
+    """The second call of a kind goes straight to machine code."""
+    call()
+    return call()
+
+
+def test_a_repeated_call_checks_its_arguments_too():
+    kernel = sg.kernel(sg.formula("sum(E[i] * k)", E="V D", i="N: index V", k=""))
+    table, index = np.arange(6, dtype="float32").reshape(3, 2), np.array([0, 2])
+    for call in (
+        kernel,
+        lambda *arrays: kernel.value_and_grad(*arrays)[0],
+        lambda *arrays: kernel.vjp(*arrays)[0],
+    ):
+        for arrays, expected in [
+            ((table, index, 0.1), np.float32(1)),
+            ((table[::-1], index + 0, 2), np.float32(20)),
+            ((np.asfortranarray(table), np.array([1, 1]), 1.0), np.float32(10)),
+            ((table.astype(">f4"), index.astype("int32"), np.float32(1)), np.float32(10)),
+            ((table.astype("float64"), index, 0.5), np.float64(5)),
+            ((table.T.copy(), index // 2, 1.0), np.float32(15)),
+        ]:
+            repeated(lambda call=call: call(table, index, 1.0))
+            found = call(*arrays)
+            assert (found, found.dtype) == (pytest.approx(expected), expected.dtype)
+        for wrong in (table, index + 1, 1.0), (table, -index, 1.0), (table, index), (table, index, table):
+            repeated(lambda call=call: call(table, index, 1.0))
+            with pytest.raises(sg.Error):
+                call(*wrong)
+
+
+def test_python_floats_alone_are_double_precision():
+    kernel = sg.kernel(sg.formula("a * b", a="", b=""))
+    repeated(lambda: kernel(np.array(2, "float32"), 3.0))
+    assert kernel(0.1, 3.0) == 0.1 * 3.0
+
+
+def test_repeated_calls_leak_no_references():
+    kernel, x = sg.kernel(sg.formula("x * x", x="n")), np.ones(3)
+    value, gradients = repeated(partial(kernel.value_and_vjp, x, x))
+    references = [weakref.ref(each) for each in (value, gradients["x"], x)]
+    del value, gradients, x
+    assert [each() for each in references] == [None] * 3
