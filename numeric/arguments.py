@@ -45,6 +45,9 @@ class Arrays:
     def is_ready(self, array: Any, dtype: str) -> bool:
         return type(array) is np.ndarray and array.dtype == dtype and array.flags.c_contiguous
 
+    def check_bounds(self, case: "Case", arrays: Sequence[Any]) -> None:
+        check_bounds(case, arrays)
+
     def zeros(self, shape: tuple[int, ...]) -> Any:
         return np.zeros(shape)
 

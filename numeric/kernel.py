@@ -127,6 +127,10 @@ class Kernel(SecondOrder):
         outputs, gradients = self._backend.value_and_vjp(case, arrays, one)
         return self._value(library, case, outputs), self._gradients(library, case, gradients)
 
+    def bound(self, /, *arguments: Any) -> tuple[Backend, Arrays, Case]:
+        """What runs a call like this one, for a caller that has its own way to tell that calls are alike."""
+        return self._backend, *self._inputs(arguments)[:2]
+
     def _shortcuts(self, case: Case, mode: Mode) -> list[Shortcut]:
         """What to try first in the next call, since most calls repeat the shapes of the one before."""
         offered = self._backend.shortcuts(case, mode) if case.is_plain else []
@@ -178,7 +182,7 @@ class Kernel(SecondOrder):
                 for array, value in zip(arrays, values, strict=True)
             )
         )
-        check_bounds(case, arrays)
+        library.check_bounds(case, arrays)
         if all(library.is_ready(each, slot.computed) for each, slot in zip(values, case.inputs, strict=True)):
             if len(self._ready) >= _REMEMBERED_SHAPES:
                 self._ready.clear()

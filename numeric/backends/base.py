@@ -69,7 +69,7 @@ class NumPyBackend:
 
     @cached_property
     def _functions(self) -> dict[str, Any]:
-        functions = executed(self.source, {})
+        functions = executed(self.source, {"__name__": "kernel"})
         if "solve" in functions:
             functions["solve"] = refusing(functions["solve"], self.singular, self.derivation.model)
         return functions
