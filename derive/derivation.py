@@ -5,7 +5,7 @@ from functools import cached_property
 
 import sympy
 
-from showgrad.derive import lowering, readable, rewriting, shifting, slopes, stable, structure
+from showgrad.derive import lowering, ordering, readable, rewriting, shifting, slopes, stable, structure
 from showgrad.derive.errors import InputError
 from showgrad.derive.exponentials import stable_form
 from showgrad.derive.model import Model
@@ -49,8 +49,8 @@ class Derivation:
 
     @cached_property
     def evaluated(self) -> Program:
-        """`forward` as kernels compute it: weighted sums of exponentials are shifted, too."""
-        return shifting.shifted(self.forward)
+        """`forward` as kernels compute it, with products regrouped and sums of exponentials shifted."""
+        return shifting.shifted(ordering.ordered(self.forward))
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:

@@ -302,6 +302,12 @@ def bounded(x: Expr, low: Expr, high: Expr) -> Expr:
 
 @defined
 def clamp(x: Expr, low: Expr, high: Expr) -> Expr:
+    if (
+        by_value(low).is_finite
+        and by_value(high).is_finite
+        and (by_value(low) <= by_value(high)) is sympy.true
+    ):
+        return Where(Greater(low, x), low, Where(Greater(x, high), high, x))
     raised = x if low == -sympy.oo else Where(Greater(low, x), low, x)
     return raised if high == sympy.oo else Where(Greater(raised, high), high, raised)
 

@@ -32,6 +32,12 @@ def sigmoid(x: np.ndarray) -> np.ndarray:
     return np.asarray(odds / (1 + odds))
 
 
+def sigmoid_slope(x: np.ndarray) -> np.ndarray:
+    """σ(x) σ(-x), which keeps its digits in both tails. 4 times its value at 2x is 1 - tanh(x)²."""
+    decay = np.exp(-np.abs(x))
+    return np.asarray(decay / (1 + decay) ** 2)
+
+
 def erfc(x: np.ndarray) -> np.ndarray:
     """(1 + 2a) exp(a²) erfc(a) - 1 is a polynomial in (a - 3) / (a + 3), fitted on [0, 28]."""
     a = np.minimum(np.abs(x), 28, dtype=np.float64)

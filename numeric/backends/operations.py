@@ -8,6 +8,10 @@ from showgrad.numeric.backends.printing import PRODUCT, Code, ScalarPrinter, siz
 from showgrad.numeric.plan.values import Value
 
 
+class ArrayPrinter(ScalarPrinter):
+    helpers = (*ScalarPrinter.helpers, "sigmoid_slope")
+
+
 class Operations:
     """Prints operations, given the code of their operands.
 
@@ -15,7 +19,7 @@ class Operations:
     """
 
     prefix = "np."
-    printer = ScalarPrinter
+    printer: type[ScalarPrinter] = ArrayPrinter
     permute = "transpose"
     placement = "dtype"
     """The last argument of a function that makes an array of floats."""

@@ -98,6 +98,10 @@ def _sum(terms: list[str] | list[Code]) -> Code:
     return Code(terms[0] + "".join(f" - {a[1:]}" if a[0] == "-" else f" + {a}" for a in terms[1:]), SUM)
 
 
+class sigmoid_slope(scalars.Scalar):
+    """σ(x) σ(-x), for back ends that get it from one exponential."""
+
+
 class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
     """SymPy's NumPy printer, made to keep an expression's order of evaluation and its operands' precision.
 
@@ -164,7 +168,7 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
         return Code(text, SUM if text[0] == "-" else ATOM)
 
     def _function(self, expr: Expr) -> Code:
-        if not isinstance(expr, scalars.PRIMITIVES):
+        if not isinstance(expr, (*scalars.PRIMITIVES, sigmoid_slope)):
             raise NotImplementedError(f"no back end evaluates {type(expr).__name__}")
         name = type(expr).__name__
         name = self.known_functions.get(name, name) if name not in self.helpers else name
@@ -189,8 +193,17 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
     def _print_Mul(self, expr: Expr) -> Code:
         return self._product(sympy.Mul.make_args(expr))
 
+    def _paired(self, factors: Iterable[Expr]) -> list[Expr]:
+        factors = list(factors)
+        calls = [each for each in factors if each.func is scalars.sigmoid and each not in self.terms]
+        for call in calls if "sigmoid_slope" in self.helpers else ():
+            (x,) = call.args
+            if (other := scalars.sigmoid(-x)) in calls and not x.could_extract_minus_sign():
+                factors = [sigmoid_slope(x) if each == call else each for each in factors if each != other]
+        return factors
+
     def _product(self, factors: Iterable[Expr]) -> Code:
-        factors = sorted(factors, key=self.factor_place)
+        factors = sorted(self._paired(factors), key=self.factor_place)
         number = sympy.Mul(*(each for each in factors if each.is_number))
         sign = "-" if number.is_extended_negative else ""
         number = -number if sign else number

@@ -19,7 +19,8 @@ Axis = tuple[int, tuple[int, ...]]
 _SMALL = 512
 """With fewer elements than this, the last axis is the vector axis: no variant is worth compiling."""
 _LONG_ENOUGH = 8
-_BY_LANE = frozenset(("sin", "cos", "tan", "sinh", "cosh", "arctan"))
+_BY_LANE = frozenset(("tan", "power"))
+"""Functions that may call the C library on each lane, or that have twice the vectors in any case."""
 
 
 class Access(NamedTuple):

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import sympy
+
 from showgrad.derive import nodes
 from showgrad.derive.nodes import Contract, Cumsum, Gather, Join, Pointwise, Reduce, Scatter, Shift
+from showgrad.derive.scalars import by_value, erfc
 from showgrad.derive.sizes import ONE, Expr, shape_text
 from showgrad.numeric.backends.base import executed
 from showgrad.numeric.backends.compiled import factors
 from showgrad.numeric.backends.compiled.lowering import Copy, is_given
+from showgrad.numeric.backends.compiled.names import RESERVED
 from showgrad.numeric.backends.compiled.spaces import Labels, Space
 from showgrad.numeric.backends.module import fitted, listed
 from showgrad.numeric.backends.printing import Code, Names, ScalarPrinter
@@ -19,12 +23,25 @@ from showgrad.numeric.backends.statements import comment, suggested_name
 from showgrad.numeric.plan import expressions
 from showgrad.numeric.plan.values import Value, postorder
 
-_RESERVED = "where exp expm1 sigmoid tanh log log1p erf erfc maximum minimum sign sqrt position sin cos tan"
-_RESERVED += " sinh cosh arctan absolute real inf nan isnan"
-
 
 class GroupPrinter(ScalarPrinter):
     prefix = ""
+    helpers = (*ScalarPrinter.helpers, "sigmoid_slope")
+
+    def _function(self, expr: Expr) -> Code:
+        """The slope of erfc(c x) holds the exponential that erfc itself needs, so the two share it."""
+        if expr.func is erfc and expr.args[0].is_Mul and expr.args[0] not in self.terms:
+            scale, rest = expr.args[0].as_independent(*expr.free_symbols)
+            if rest in self.terms and scale.is_number:
+                return self.call("erfc", self.array(*expr.args), self.array(sympy.exp(-(scale**2) * rest**2)))
+        return super()._function(expr)
+
+    def _power(self, base: Expr, exponent: Expr) -> str:
+        """Small multiples of ½ are products and a root."""
+        number = by_value(exponent)
+        if number.is_number and number.is_finite and 0 < abs(number) <= 8 and (2 * number) % 1 == 0:
+            return super()._power(base, exponent)
+        return self.call("power", self.array(base), self.array(exponent))
 
     def as_real(self, code: str) -> Code:
         return Code(f"real({code})")
@@ -75,7 +92,7 @@ class Group:
 
     def source(self, name: str, numbers: Mapping[nodes.Var, int]) -> str:
         """A function from one element of each load to one of each store, or to its share of a reduction."""
-        names = Names(_RESERVED.split())
+        names = Names(RESERVED)
         parameters = {load: names.new(suggested_name(load[0]) or "value") for load in self.loads}
         codes, lines = {load[0]: text for load, text in parameters.items() if load[0] in self.members}, []
         for member in self.members:

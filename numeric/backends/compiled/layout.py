@@ -107,7 +107,8 @@ class Layout:
     def bytes_of(self, value: Value) -> int:
         return math.prod(self.shape(value)) * BYTES[self.dtype]
 
-    def _cycles(self, task: Task) -> float:
+    def cycles(self, task: Task) -> float:
+        """A guess at the cycles that a task takes in all."""
         value = operations(task)[0]
         count = math.prod(map(self.number, (value.span or sizes.ONE, *self.schedule.spaces[value].shape)))
         each = task.cost / 2 + len(task.loads) + len(task.stores) if isinstance(task, Group) else 0.5
@@ -118,7 +119,7 @@ class Layout:
         if stage.rows is None:
             return Cut(1, 1, 1)
         rows, tuning, tasks = self.number(stage.rows), self.tuning, stage.tasks
-        parts = max(1, min(self.threads, rows, int(sum(map(self._cycles, tasks)) // tuning.cycles_per_part)))
+        parts = max(1, min(self.threads, rows, int(sum(map(self.cycles, tasks)) // tuning.cycles_per_part)))
         share = math.ceil(rows / parts)
         if any(isinstance(item, Sweep) for item in stage.items):
             return Cut(rows, parts, _even(share, tuning.sweep_rows))

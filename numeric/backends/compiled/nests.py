@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
 
-from showgrad.numeric.backends.compiled import machine, primitives
+from showgrad.numeric.backends.compiled import machine, names, primitives
 from showgrad.numeric.backends.compiled.emitter import (
     BYTES,
     IR,
@@ -167,7 +167,7 @@ class _Nest:
                 arguments.append(Vector(trace, value, stream.fixed if stream.port.step == "none" else None))
             elif stream.port.action == "prefetch":
                 self._prefetch(stream, first, width)
-        results = FunctionType(self.function.__code__, primitives.namespace(trace))(*arguments)
+        results = FunctionType(self.function.__code__, names.namespace(trace))(*arguments)
         before, updated = iter(totals), []
         for stream, result in zip(
             self.sinks, results if isinstance(results, tuple) else [results], strict=True

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
 from llvmlite import ir
 
-from showgrad.numeric.backends.compiled.emitter import INT32, WORD
-from showgrad.numeric.backends.compiled.vectors import Operand, Trace, Vector, by_lane
+from showgrad.numeric.backends.compiled.emitter import INT32
+from showgrad.numeric.backends.compiled.vectors import Operand, Trace, Vector, by_lane, by_lane_if
 from showgrad.numeric.backends.numpy_helpers import ERF_SERIES, ERFC_SERIES
 
 # Chebyshev fits, highest power first. This one is of (exp(r) - 1 - r) / r² for |r| ≤ log(2) / 2.
@@ -54,14 +52,14 @@ def where(condition: Vector, chosen: Operand, otherwise: Operand) -> Vector:
     return trace.apply("select", condition, trace.lift(chosen), trace.lift(otherwise))
 
 
-def _fused(a: Vector, b: Operand, c: Operand) -> Vector:
+def fused(a: Vector, b: Operand, c: Operand) -> Vector:
     return a.trace.apply("intrinsic", "fmuladd", a, a.trace.lift(b), a.trace.lift(c))
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     result = x.trace.lift(coefficients[0])
     for coefficient in coefficients[1:]:
-        result = _fused(result, x, coefficient)
+        result = fused(result, x, coefficient)
     return result
 
 
@@ -73,7 +71,7 @@ def _at_least(x: Vector, limit: float) -> Vector:
     return where(x < limit, limit, x)
 
 
-def _with_sign(size: Vector, x: Vector) -> Vector:
+def with_sign(size: Vector, x: Vector) -> Vector:
     return x.trace.apply("intrinsic", "copysign", size, x.trace.lift(x))
 
 
@@ -82,27 +80,27 @@ def _reduced(x: Vector, offset: int, correction: Vector | None = None) -> tuple[
     trace = x.trace
     rounder = 1.5 * 2.0 ** _format(trace)[0] + offset
     shifted = (
-        _fused(x, 1 / math.log(2), rounder)
+        fused(x, 1 / math.log(2), rounder)
         if correction is None
-        else _fused(x + correction, 1 / math.log(2), rounder)
+        else fused(x + correction, 1 / math.log(2), rounder)
     )
     n, (high, low) = shifted - rounder, _log_2(trace)
-    r = _fused(n, -high, x)
-    r = _fused(n, -low, r) if correction is None else r + _fused(n, -low, correction)
-    return shifted, _fused(_polynomial(r, EXP_SERIES_SINGLE if trace.single else EXP_SERIES), r * r, r)
+    r = fused(n, -high, x)
+    r = fused(n, -low, r) if correction is None else r + fused(n, -low, correction)
+    return shifted, fused(polynomial(r, EXP_SERIES_SINGLE if trace.single else EXP_SERIES), r * r, r)
 
 
 def _power_of_two(biased: Vector) -> Vector:
     return biased.integer("shl", _format(biased.trace)[0]).as_real()
 
 
-def exp(x: Vector) -> Vector:
+def exp(x: Vector, halved: bool = False) -> Vector:
     trace = x.trace
     limit = 105 if trace.single else 747
-    shifted, p = _reduced(_at_most(_at_least(x, -limit), limit), 2 * _format(trace)[1])
+    shifted, p = _reduced(_at_most(_at_least(x, -limit), limit), 2 * _format(trace)[1] - halved)
     half = shifted.integer("lshr", 1)  # 2ⁿ itself may be out of range, so it comes in two factors.
     first = _power_of_two(half)
-    return _fused(first, p, first) * _power_of_two(shifted.integer("sub", half))
+    return fused(first, p, first) * _power_of_two(shifted.integer("sub", half))
 
 
 def _decay(x: Vector) -> tuple[Vector, Vector]:
@@ -116,13 +114,23 @@ def expm1(x: Vector) -> Vector:
     trace = x.trace
     shifted, p = _reduced(_at_most(_at_least(x, -40), 89 if trace.single else 710), _format(trace)[1] - 1)
     half = _power_of_two(shifted)
-    return where(abs(x) < 1e-20, x, 2 * _fused(half, p, half - 0.5))
+    return where(abs(x) < 1e-20, x, 2 * fused(half, p, half - 0.5))
+
+
+def _odds(x: Vector) -> tuple[Vector, Vector]:
+    """exp(-|x|) and σ(|x|)."""
+    s, p = _decay(x)
+    small = fused(s, p, s)
+    return small, 1 / (1 + small)
+
+
+def sigmoid_slope(x: Vector) -> Vector:
+    small, large = _odds(x)
+    return small * large * large
 
 
 def sigmoid(x: Vector) -> Vector:
-    s, p = _decay(x)
-    small = _fused(s, p, s)
-    large = 1 / (1 + small)
+    small, large = _odds(x)
     if x.negative_of is not None:
         return where(x.negative_of < 0, large, small * large)
     return where(x < 0, small * large, large)
@@ -130,8 +138,7 @@ def sigmoid(x: Vector) -> Vector:
 
 def tanh(x: Vector) -> Vector:
     s, p = _decay(2 * x)
-    drop = _fused(s, p, s - 1)
-    return _with_sign(drop / (drop + 2), x)
+    return with_sign(fused(s, p, s - 1) * _odds(2 * x)[1], x)
 
 
 def log(x: Vector) -> Vector:
@@ -145,8 +152,8 @@ def log(x: Vector) -> Vector:
         tiny, fraction, 0
     )
     s, half_square = f / (2 + f), 0.5 * f * f  # log(1 + f) = 2 atanh(s)
-    series = s * s * _polynomial(s * s, [2 / (2 * n + 1) for n in range(4 if trace.single else 10, 0, -1)])
-    result = _fused(k, high, f - (half_square - _fused(s, half_square + series, k * low)))
+    series = s * s * polynomial(s * s, [2 / (2 * n + 1) for n in range(4 if trace.single else 10, 0, -1)])
+    result = fused(k, high, f - (half_square - fused(s, half_square + series, k * low)))
     return where(x > 0, where(x < math.inf, result, x), where(x == 0, -math.inf, math.nan))
 
 
@@ -155,25 +162,37 @@ def log1p(x: Vector) -> Vector:
     return log(rounded) + where((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
 
 
-def _erfc_of_size(x: Vector) -> Vector:
+def power(base: Vector, exponent: Vector) -> Vector:
+    """In single precision, exp(y log x) is taken in double. Signs and infinities go to the C library."""
+    if not base.trace.single:
+        return by_lane("pow", base, exponent)
+    x, y = base.converted("float64"), exponent.converted("float64")
+    usual = where(exponent == 0, 1, exp(y * log(x)).converted("float32"))
+    return by_lane_if((base.as_bits() < 0) | ~(abs(exponent) < math.inf), usual, "pow", base, exponent)
+
+
+def _erfc_of_size(x: Vector, gaussian: Vector | None = None) -> Vector:
     trace = x.trace
     a = _at_most(abs(x), 10.5 if trace.single else 27.3)
+    series = polynomial((a - 3) / (a + 3), ERFC_SERIES_SINGLE if trace.single else ERFC_SERIES)
+    scaled = (1 + series) / fused(a, 2, 1)
+    if gaussian is not None:
+        return scaled * gaussian
     head = a.integer("and_", -(1 << (12 if trace.single else 27))).as_real()  # Its square is exact.
     shifted, p = _reduced(-(head * head), _format(trace)[1] + 64, (head - a) * (head + a))
-    series = _polynomial((a - 3) / (a + 3), ERFC_SERIES_SINGLE if trace.single else ERFC_SERIES)
-    scaled = (1 + series) / _fused(a, 2, 1)
-    return _fused(scaled, p, scaled) * (_power_of_two(shifted) * 2.0**-64)
+    return fused(scaled, p, scaled) * (_power_of_two(shifted) * 2.0**-64)
 
 
-def erfc(x: Vector) -> Vector:
-    tail = _erfc_of_size(x)
+def erfc(x: Vector, gaussian: Vector | None = None) -> Vector:
+    """`gaussian` is exp(-x²). Its rounding error is like that of a product as the argument."""
+    tail = _erfc_of_size(x, gaussian)
     return where(x < 0, 2 - tail, tail)
 
 
 def erf(x: Vector) -> Vector:
     a = abs(x)
-    near = _fused(a, _polynomial(a * a, ERF_SERIES_SINGLE if x.trace.single else ERF_SERIES), a)
-    return _with_sign(where(a < 1, near, 1 - _erfc_of_size(x)), x)
+    near = fused(a, polynomial(a * a, ERF_SERIES_SINGLE if x.trace.single else ERF_SERIES), a)
+    return with_sign(where(a < 1, near, 1 - _erfc_of_size(x)), x)
 
 
 def _keeping_nan(result: Vector, a: Vector) -> Vector:
@@ -204,19 +223,3 @@ def position(value: Vector, best: Vector, place: Vector) -> Vector:
     """`place` where `value` is the best or NaN, and the largest integer elsewhere."""
     nowhere = place.trace.constant(2**63 - 1, place.value.type)
     return place.trace.apply("select", (value == best) | (value != value), place, nowhere)
-
-
-def namespace(trace: Trace) -> dict[str, Any]:
-    """The names that a generated group can use."""
-    own = (where, exp, expm1, sigmoid, tanh, log, log1p, erf, erfc, maximum, minimum, sign, sqrt, position)
-    return {
-        **{function.__name__: function for function in own},
-        **{name: partial(by_lane, name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
-        "arctan": partial(by_lane, "atan"),
-        "absolute": abs,
-        "real": trace.lift,
-        "isnan": isnan,
-        "inf": math.inf,
-        "nan": math.nan,
-        "integer": partial(trace.constant, kind=ir.VectorType(WORD, trace.width)),
-    }

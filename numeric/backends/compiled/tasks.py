@@ -227,18 +227,25 @@ class TaskWriter:
         accesses += self._prefetches(group, scope)
         return calls_of([*fills, Nest(group.function, accesses, self.dtype, group.cost, frozenset(fresh))])
 
+    def _extent(self, group: Group) -> object:
+        return self.spaces[group.members[0]].shape, group.members[0].span
+
     def _prefetches(self, group: Group, scope: Scope) -> list[Access]:
-        """A chunk's costliest group fetches the results that follow it, and the next chunk's inputs."""
+        """A chunk's long groups take turns to fetch the results that follow, and the next chunk's inputs."""
         groups = [each for each in self.stage.items if isinstance(each, Group)]
-        only_groups = len(groups) == len(self.stage.items)
-        if not (self.chunked and only_groups and group is max(groups, key=lambda each: each.cost)):
+        if not self.chunked or len(groups) != len(self.stage.items):
             return []
+        cycles, fetches = {each: self.layout.cycles(each) for each in groups}, dict.fromkeys(groups, 0)
         user, accesses = group.members[0], []
-        labels, extent = tuple(range(len(self.spaces[user].shape))), (self.spaces[user].shape, user.span)
         for value in self.layout.slots[self.phase]:
+            labels = tuple(range(len(value.shape)))
             touched = [each for each in groups if value in each.stores or (value, labels) in each.loads]
-            alike = touched and (value.shape, value.steps) == extent
-            if alike and self.layout.bytes_of(value) >= _BEYOND_CACHE:
+            alike = [each for each in groups if self._extent(each) == (value.shape, value.steps)]
+            if not (touched and alike) or self.layout.bytes_of(value) < _BEYOND_CACHE:
+                continue
+            fetcher = max(alike, key=lambda each: cycles[each] / (1 + fetches[each]))
+            fetches[fetcher] += 1
+            if fetcher is group:
                 view = self._operand(value, labels, user, scope)
                 ahead = scope.rows * view.per_row * (groups.index(touched[0]) <= groups.index(group))
                 accesses.append(Access("prefetch", view._replace(offset=view.offset + ahead)))

@@ -23,6 +23,14 @@ class Trace:
         self.real = ir.VectorType(TYPES[dtype], width)
         self.bits = ir.VectorType(ir.IntType(8 * BYTES[dtype]), width)
         self._known: dict[Hashable, Vector] = {}
+        self._by_dtype = {dtype: self}
+
+    def beside(self, dtype: str) -> "Trace":
+        """The same run of instructions, for values of another precision."""
+        if dtype not in self._by_dtype:
+            self._by_dtype[dtype] = Trace(self.emitter, dtype, self.width, self.prologue)
+            self._by_dtype[dtype]._by_dtype = self._by_dtype
+        return self._by_dtype[dtype]
 
     def once(self, key: Hashable, make: Callable[[], "Vector"]) -> "Vector":
         if key not in self._known:
@@ -167,10 +175,9 @@ class Vector:
     def __invert__(self) -> "Vector":
         return self.trace.apply("not_", self)
 
-    def __pow__(self, exponent: Operand) -> "Vector":
+    def __pow__(self, exponent: float) -> "Vector":
+        """For a multiple of ½ other than 0."""
         base = self.trace.lift(self)
-        if isinstance(exponent, Vector) or not 0 < abs(exponent) <= 4 or exponent % 0.5:
-            return by_lane("pow", base, exponent)
         if exponent < 0:
             return (1 / base) ** -exponent
         if exponent % 1:
@@ -179,8 +186,12 @@ class Vector:
             return root if exponent < 1 else base ** (exponent - 0.5) * root
         return base if exponent == 1 else base ** (exponent // 2) * base ** (exponent - exponent // 2)
 
-    def __rpow__(self, base: float) -> "Vector":
-        return self.trace.lift(base) ** self
+    def converted(self, dtype: str) -> "Vector":
+        """These reals in the other precision, or as they are."""
+        other = self.trace.beside(dtype)
+        if other is self.trace:
+            return self
+        return other.apply("fptrunc" if other.single else "fpext", self.trace.lift(self), other.real)
 
     def integer(self, method: str, other: "Vector | int") -> "Vector":
         """An integer instruction on the bits of this value."""
@@ -195,16 +206,38 @@ class Vector:
         return self.trace.apply("bitcast", self, self.trace.real)
 
 
-def by_lane(function: str, first: Vector, *others: Operand) -> Vector:
+def _called(function: str, arguments: list[Vector]) -> IR:
     """A function of the C library, called in double precision on each lane."""
-    trace, emitter, double = first.trace, first.trace.emitter, TYPES["float64"]
-    arguments = [trace.lift(each) for each in (first, *others)]
+    trace, double = arguments[0].trace, TYPES["float64"]
+    emitter = trace.emitter
+    wide = [emitter.fpext(each.value, ir.VectorType(double, trace.width)) for each in arguments]
+    lanes = zip(*map(emitter.items, wide), strict=True)
+    return emitter.fptrunc(
+        emitter.vector([emitter.external(function, double, *a) for a in lanes]), trace.real
+    )
+
+
+def by_lane(function: str, *operands: Vector) -> Vector:
+    trace = operands[0].trace
+    arguments = [trace.lift(each) for each in operands]
+    return trace.once((function, *map(id, arguments)), lambda: Vector(trace, _called(function, arguments)))
+
+
+def by_lane_if(rare: Vector, usual: Vector, function: str, *operands: Vector) -> Vector:
+    """`usual`, or the C library's function where `rare` holds. It is called only if some lane needs it."""
+    trace, emitter = usual.trace, usual.trace.emitter
+    arguments, lanes = [trace.lift(each) for each in operands], ir.IntType(trace.width)
 
     def write() -> Vector:
-        wide = [emitter.fpext(each.value, ir.VectorType(double, trace.width)) for each in arguments]
-        results = [
-            emitter.external(function, double, *lane) for lane in zip(*map(emitter.items, wide), strict=True)
-        ]
-        return Vector(trace, emitter.fptrunc(emitter.vector(results), trace.real))
+        before = emitter.block
+        with emitter.if_then(emitter.icmp_signed("!=", emitter.bitcast(rare.value, lanes), lanes(0)), False):
+            mixed, inside = (
+                emitter.select(rare.value, _called(function, arguments), usual.value),
+                emitter.block,
+            )
+        merged = emitter.phi(trace.real)
+        merged.add_incoming(usual.value, before)
+        merged.add_incoming(mixed, inside)
+        return Vector(trace, merged)
 
     return trace.once((function, *map(id, arguments)), write)

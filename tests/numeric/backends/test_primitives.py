@@ -51,10 +51,32 @@ def test_limits_and_nan(backend, count):
         "exp(x)": [0, inf], "expm1(x)": [-1, inf], "log(x)": [nan, inf], "log1p(x)": [nan, inf],
         "tanh(x)": [-1, 1], "sigmoid(x)": [0, 1], "erf(x)": [-1, 1], "erfc(x)": [2, 0], "sign(x)": [-1, 1],
         "maximum(x, 1)": [1, inf], "minimum(1, x)": [-inf, 1], "x**3": [-inf, inf], "2**x": [0, inf],
+        "sin(x)": [nan, nan], "cos(x)": [nan, nan], "sinh(x)": [-inf, inf], "cosh(x)": [inf, inf],
+        "arctan(x)": [-np.pi / 2, np.pi / 2],
     }  # fmt: skip
     for text, ends in limits.items():
         found = sg.kernel(sg.formula(text, x="n"), backend, wrt=[])(x)
         np.testing.assert_array_equal(found, np.repeat([*ends, nan], count), text)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_compiled_powers_are_numpys_in_every_special_case(dtype):
+    special = [0, -0.0, 1, -1, 2, -3, 0.5, -2.7, 1.0001, 37.3, 1e-40, 1e30, np.inf, -np.inf, np.nan]
+    x, y = np.meshgrid(*[np.array(special, dtype)] * 2)
+    with np.errstate(all="ignore"):
+        expected = (x.astype(float) ** y.astype(float)).astype(dtype)
+    found = sg.kernel(sg.formula("x ** y", x="...", y="..."), wrt=[])(x, y)
+    np.testing.assert_allclose(found, expected, rtol=np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_compiled_waves_near_their_zeros_and_far_out(name, dtype):
+    x = (np.pi / 2 * np.round(1.3 ** np.arange(80))).astype(dtype)
+    with mpmath.workdps(60):
+        expected = [float(FUNCTIONS[name](mpmath.mpf(float(each)))) for each in x]
+    found = sg.kernel(sg.formula(f"{name}(x)", x="n"), wrt=[])(x)
+    np.testing.assert_allclose(found, expected, rtol=2 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
