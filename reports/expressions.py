@@ -82,6 +82,11 @@ def _roots_below(coefficient: Expr, factors: list[Expr]) -> tuple[Expr, list[Exp
     return coefficient * above, [below, *(each for each in factors if each not in roots)]
 
 
+def is_one_sided(expr: Expr) -> bool:
+    """Whether it is a clamp with one bound, which is written as a maximum or a minimum."""
+    return isinstance(expr, scalars.clamp) and any(each in (sympy.oo, -sympy.oo) for each in expr.args[1:])
+
+
 def indicator(condition: Math) -> Math:
     return maths.glue(atom(r"\mathbb{I}", "𝕀"), maths.fenced(condition, "[]"))
 
@@ -274,9 +279,17 @@ class Expressions:
             return maths.call("log", maths.added([(False, atom("1")), self._signed(expr.args[0])]))
         if isinstance(expr, scalars.expm1):
             return maths.added([(False, self(sympy.exp(expr.args[0], evaluate=False))), (True, atom("1"))])
-        arguments = [self(each) for each in expr.args]
         if self._tensor(expr):
             self.used.add("entrywise")
+        if is_one_sided(expr):
+            x, low, high = expr.args
+            return (
+                maths.call("max", self(x), self(low))
+                if high == sympy.oo
+                else maths.call("min", self(x), self(high))
+            )
+        rounds = isinstance(expr, sympy.floor | sympy.ceiling)
+        arguments = [self(sympy.together(each) if rounds else each) for each in expr.args]
         self.used.add(name)
         if name in _FENCED:
             return maths.fenced(arguments[0], _FENCED[name])

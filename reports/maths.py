@@ -228,7 +228,8 @@ def juxtaposed(factors: Sequence[Math], loosest: Level = Level.PRODUCT) -> Math:
         wordy = any(
             re.search(r"\\math(rm|bf)\{[A-Za-z]{2}|\\text", each.tex[:12]) for each in (before, factor)
         )
-        gap = atom(r"\," if wordy or before.tall or factor.tall else " ", " ", 0.2)
+        bars = before.text[-1] in "|‖" and factor.text[0] in "|‖"
+        gap = atom(r"\," if wordy or bars or before.tall or factor.tall else " ", " ", 0.2)
         parts.append(glue(sign("·") if factor.text[0] in digits else gap, factor))
     return row(parts, Level.OPEN if open_ended else min(Level.PRODUCT, *(each.level for each in closed)))
 

@@ -38,6 +38,7 @@ a { color: #0072b2; text-decoration: none }
 ul { padding-left: 1.3em }
 code { font-size: 0.85em }
 math { font-family: "Report Math", math; font-size: 1.08em }
+.whole { white-space: nowrap }
 .name { margin-left: 0.17em }
 .prime { position: relative; top: 0.4em; font-size: 1em }
 p, li, .line { overflow-x: auto; overflow-y: hidden }
@@ -68,8 +69,8 @@ figcaption { font-size: 0.92em }
 .listing figcaption { padding: 0.3em 0; border-bottom: 1px solid; font-size: 1em }
 .line { display: flex; gap: 0.5em; align-items: baseline; padding: 0.25em 0 }
 .line small { flex: 0 0 1.5em }
-.line span:first-of-type { flex: 1 }
-.line span:last-child { white-space: nowrap }
+.line > span:first-of-type { flex: 1 }
+.line > span:last-child { white-space: nowrap }
 @media (max-width: 26rem) { .tag { font-size: 0.75em } .boxed { padding: 0.3em } }
 @media print { .tag label { display: none } }
 """
@@ -81,6 +82,7 @@ _CORRECTIONS = (
     ("<math [^>]*>", "<math>"),
     ("<mi>([⊙⋅×⋆])</mi>", r"<mo>\1</mo>"),
     ("<mi>′</mi></msup>", '<mi class="prime">′</mi></msup>'),
+    ("<mover>", '<mover accent="true">'),
     ('<mo accent="true">(?=[ˆ˜˙ˇ])', '<mo accent="true" stretchy="false">'),
     ("<msub>(<mo minsize[^>]*>.</mo>)", r"<msub><mrow>\1<mi></mi></mrow>"),
     (rf'(</m(?:i|n|row|su\w+)>|"postfix">.</mo>)<mrow>(?={_FUNCTION})', r'\1<mrow class="name">'),
@@ -207,6 +209,7 @@ def write(document: Document) -> str:
     body = pandoc.with_formulas(
         lambda convert: "\n".join(_Writer(convert, images).blocks(document.blocks)), "html"
     )
+    body = re.sub("<math>(?:(?!</math>).)*</math>[.,;:]", r'<span class="whole">\g<0></span>', body)
     font = b64encode(resources.files("showgrad.reports.formats").joinpath("math.woff").read_bytes()).decode()
     title = escape(document.title)
     return "\n".join(

@@ -11,11 +11,11 @@ from showgrad.derive import build, nodes
 from showgrad.derive.indexing import resized
 from showgrad.derive.nodes import Node, Var
 from showgrad.derive.scalars import substitute, times
-from showgrad.derive.sizes import ONE, Expr, Shape, window_count
+from showgrad.derive.sizes import ONE, Expr, Shape
 from showgrad.reports import maths
 from showgrad.reports.expressions import Leaf
 from showgrad.reports.maths import COLON, Level, Math, atom
-from showgrad.reports.notation import matrices, products, windows
+from showgrad.reports.notation import matrices, products, slices, windows
 from showgrad.reports.notation.axes import NeedsEntries, Scope, aligned, core, in_doubt, is_number
 from showgrad.reports.notation.conventions import variance_name
 from showgrad.reports.notation.entries import Entries
@@ -335,35 +335,13 @@ class Printer:
         self.used.add("reshape")
         return maths.call(maths.scripts(maths.operator("reshape"), self.notation.shape(shape)), value)
 
-    def _span(self, node: nodes.Slice | nodes.Embed, short: Node) -> Math:
-        """The positions that a slice takes, as Python writes them."""
-        if node.drop:
-            return self.notation.size(node.start)
-        stop = sympy.expand(node.start + (short.shape[node.axis] - 1) * node.step + 1)
-        length = (node.value if short is node else node).shape[node.axis]
-        if short.shape[node.axis] == window_count(length - node.start, ONE, node.step, ONE):
-            stop = length
-        start, *rest = (
-            self.notation.size(each) for each in (node.start, stop, *[node.step] * (node.step != 1))
-        )
-        return maths.glue(start, *(maths.glue(COLON, each) for each in rest))
-
     @matrix.register
     def _slice(self, node: nodes.Slice, scope: Scope) -> Math:
-        self.used.add("slice")
-        index, value = {node.axis: self._span(node, node)}, node.value
-        while isinstance(value, nodes.Slice) and not value.drop and value.axis not in index:
-            index[value.axis], value = self._span(value, value), value.value
-        return maths.indexed(self.whole(value, scope), [index.get(axis, COLON) for axis in range(value.ndim)])
+        return slices.sliced(self, node, scope)
 
     @matrix.register
     def _embed(self, node: nodes.Embed, scope: Scope) -> Math:
-        self.used.add("embed")
-        index = [self._span(node, node.value) if axis == node.axis else COLON for axis in range(node.ndim)]
-        fill = [self.notation.size(node.fill)] if node.fill != 0 else []
-        return maths.call(
-            maths.scripts(maths.operator("embed"), maths.commas(index)), self.whole(node.value, scope), *fill
-        )
+        return slices.embedded(self, node, scope)
 
     @matrix.register
     def _diagonal(self, node: nodes.Diagonal, scope: Scope) -> Math:

@@ -23,7 +23,7 @@ from showgrad.reports.document import (
     series,
 )
 from showgrad.reports.maths import Math, atom
-from showgrad.reports.sections import links, working
+from showgrad.reports.sections import forward, links, working
 from showgrad.reports.sections.context import Context
 from showgrad.reports.sections.links import Link, is_loss, source_of
 
@@ -60,10 +60,13 @@ def _slope(context: Context, each: Slope) -> Math:
 
 def _facts(context: Context, link: Link) -> list[Inline | list[Inline]]:
     """The scalar derivatives and softmax Jacobians that a term rests on."""
-    softmaxes = [each for each in walk(context.forward.definitions[link.user]) if isinstance(each, Softmax)]
+    nodes = list(walk(context.forward.definitions[link.user]))
+    clamps = any(isinstance(each, scalars.clamp) for each in forward.applications(nodes))
+    slopes = [each for each in link.term.slopes if clamps or not isinstance(each.function, scalars.clamp)]
+    softmaxes = [each for each in nodes if isinstance(each, Softmax)]
     logs = sorted({each.log for each in softmaxes if link.source in variables(each)})
     return [
-        *(_slope(context, each) for each in link.term.slopes),
+        *(_slope(context, each) for each in slopes),
         *(working.softmax_jacobian(context, each) for each in logs),
     ]
 

@@ -26,7 +26,7 @@ from showgrad.reports.document import (
     paragraph,
     series,
 )
-from showgrad.reports.expressions import Expressions
+from showgrad.reports.expressions import Expressions, is_one_sided
 from showgrad.reports.notation import conventions
 from showgrad.reports.notation.axes import unspread
 from showgrad.reports.sections.context import Context
@@ -181,7 +181,7 @@ def applications(nodes: list[Node]) -> list[Any]:
         for node in nodes
         if isinstance(node, Pointwise)
         for each in sympy.postorder_traversal(node.expr)
-        if isinstance(each, sympy.Function)
+        if isinstance(each, sympy.Function) and not is_one_sided(each)
     ]
     return list(dict.fromkeys(found))
 

@@ -58,6 +58,10 @@ def test_expressions_read_as_a_person_writes_them(expr, text):
     assert expression(expr).text == text
 
 
+def test_neighbouring_bars_stand_apart():
+    assert expression(abs(x) * abs(y + 1) ** z).tex.startswith(r"\lvert x\rvert \,\lvert")
+
+
 def test_terms_and_factors_keep_the_order_given():
     assert expression(z * y + (1 - z) * x, tensors=[z, y, x]).text == "z ⊙ y + (1 − z) ⊙ x"
 

@@ -91,6 +91,7 @@ def test_the_bars_of_an_absolute_value_hug_their_contents_in_the_pdf(pdftotext):
 def test_html_uses_only_letters_and_accents_that_its_font_can_set(derivation_of):
     page = reports.render(derivation_of("gru"), ".html", figures=False).decode()
     assert "𝐖" in page
+    assert "<mover>" not in page
     assert not re.search("[𝑨-𝒛\u0300-\u036f]", page)
 
 

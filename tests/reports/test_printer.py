@@ -34,6 +34,7 @@ def backward(model, **style):
         ("(2 * A).T @ (x / 3)", {"A": "n m", "x": "n"}, "y = (2/3) Aᵀ x"),
         ("inv(x.T @ x) @ x.T @ z", {"x": "n 1", "z": "n 1"}, "L = xᵀ z/(xᵀ x)"),
         ("norm(X, axis=1)", {"X": "n d"}, "y_i = ‖[X]_{i,:}‖"),
+        ("clip(x, None, 1)", {"x": "n"}, "y = min(x, 1)"),
         # These need their brackets.
         ("W @ (a * sum(X, axis=0))", {"W": "k d", "a": "d", "X": "n d"}, "y = W (a ⊙ Σ_i [X]_{i,:})"),
         ("logdet(A) * B", {"A": "n n", "B": "n n"}, "y = (log det(A)) B"),

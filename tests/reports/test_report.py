@@ -117,6 +117,8 @@ def test_stable_forms_are_explained_once_and_only_where_they_look_different():
 def test_functions_are_given_in_a_textbook_s_terms():
     assert "expm1" not in reports.latex(sg.differentiate(sg.catalog["elu"]))
     assert "∂/∂x |x| = sign(x)" in prose(sg.catalog["l1_penalty"])
+    assert "clamp" not in prose(sg.formula("clip(x, 0.5, None)", x="n"))
+    assert "⌊(W − V)/2⌋" in prose(sg.catalog["conv2d"].bind(stride=2))
     assert "SiLU(x) = x sigmoid(x)" in prose(sg.formula("silu(sigma)", sigma="n"))
 
 
