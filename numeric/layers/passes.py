@@ -93,7 +93,7 @@ class Passes:
 
     def _second(self, what: str, make: Callable[..., Program], *options: object) -> str:
         if (key := f"{self.key} {what} {options}") not in _known:
-            derived = Derived(self.model, what, make(Derivation(self.model).forward, *options))
+            derived = Derived(self.model, what, make(Derivation(self.model).evaluated, *options))
             _known.setdefault(key, _SecondPasses(key, derived, self.backend))
         return key
 
