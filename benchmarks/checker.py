@@ -137,4 +137,8 @@ def reading():
 
 
 if __name__ == "__main__":
-    (timing(), reading()) if sys.argv[1:] == ["time"] else scores(sys.argv[1:])
+    if sys.argv[1:] == ["time"]:
+        timing()
+        reading()
+    else:
+        scores(sys.argv[1:])

@@ -69,7 +69,8 @@ def trial(
     for sample in samples:
         if (not failures or (len(failures) < 4 and sample.steps < 5)) and (found := outcome(sample)):
             tried.append(found)
-            failures += [(sample, found)] * found.differs
+            if found.differs:
+                failures.append((sample, found))
     return tried, failures
 
 

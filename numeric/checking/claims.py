@@ -36,18 +36,18 @@ def _with_blame(judge: Judge) -> Judge:
 
     Each is then taken at its true value, so that its slip marks its own line and not those that use it.
     """
+    rulings = _rulings(judge)
     for name in list(judge.definitions.all):
-        users = [each for each in _rulings(judge).values() if name in each.uses]
+        users = [each for each in rulings.values() if name in each.uses]
         wrong = [each for each in users if each.status == "wrong"]
         if not wrong or name not in judge.definitions or (len(users) == 1 and judge.definitions.equals(name)):
             continue
         for var in judge.definitions.like(name):
             other = Judge(judge.samples, judge.names, judge.claims, {**judge.definitions.aliases, name: var})
             mended = sum(other.holds(each.claim) for each in wrong)
-            if 2 * mended >= len(wrong) and all(
-                other.holds(each.claim) for each in users if each.status == "right"
-            ):
-                judge = other
+            right = (each.claim for each in users if each.status == "right")
+            if 2 * mended >= len(wrong) and all(map(other.holds, right)):
+                judge, rulings = other, _rulings(other)
                 break
     return judge
 

@@ -1,7 +1,7 @@
 """Judging a backward pass that is written as code."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ from showgrad.numeric.checking.agreement import Comparison, compare, convincing,
 from showgrad.numeric.checking.calling import Answer, Caller
 from showgrad.numeric.checking.diagnosis import Diagnoser, Suspect
 from showgrad.numeric.checking.names import Names
-from showgrad.numeric.checking.result import Counterexample, Diagnosis, Finding, Result
+from showgrad.numeric.checking.result import Counterexample, Diagnosis, Finding, Result, Status
 from showgrad.numeric.checking.samples import Samples, counterexample, shown_sizes
 from showgrad.numeric.checking.truth import Sample, Truth
 from showgrad.numeric.checking.writing import Unwritable, Writer
@@ -36,22 +36,16 @@ def _calibrated(caller: Caller, sample: Sample, dtype: str | None) -> tuple[Call
     masks = any("mask" in spec.properties for spec in caller.model.specs.values())
     dtypes = [dtype] if dtype else ["float64", "float32"]
     ways = [replace(caller, dtype=each, booleans=flag) for each in dtypes for flag in {False, masks}]
-    caller, answer = next(
-        ((way, found) for way in ways if not (found := way(sample.point)).failure), (ways[0], None)
-    )
+    answers = ((way, way(sample.point)) for way in ways)
+    caller, answer = next(((way, found) for way, found in answers if not found.failure), (ways[0], None))
     if dtype or answer is None or caller.dtype == "float32":
         return caller, caller.dtype
-    arrays = {
-        name: each for name, each in answer.gradients.items() if each is not None and each.dtype.kind == "f"
-    }
-    narrow = [
-        each for each in arrays.values() if each.any() and np.array_equal(each, each.astype(np.float32))
-    ]
-    if arrays and len(narrow) == sum(bool(each.any()) for each in arrays.values()) > 0:
-        return caller, "float32"
+    given = ((name, each) for name, each in answer.gradients.items() if each is not None)
+    arrays = {name: each for name, each in given if each.dtype.kind == "f" and each.any()}
+    narrow = all(np.array_equal(each, each.astype(np.float32)) for each in arrays.values())
     again = caller(sample.point.rounded("float32")).gradients  # Code that rounds its inputs cannot tell.
     blind = all(np.array_equal(each, again.get(name, ())) for name, each in arrays.items())
-    return caller, "float32" if blind and any(each.any() for each in arrays.values()) else "float64"
+    return caller, "float32" if arrays and (narrow or blind) else "float64"
 
 
 class CodeJudge:
@@ -132,13 +126,10 @@ class CodeJudge:
     def _misshapen(self, name: str, var: Var, sample: Sample) -> Finding:
         found, shape = self.raw(var, sample), sample.point.binding.shape(var.shape)
         if found is None:
-            strays = [
-                str(each) for each in self.answer(sample).gradients if each not in self.truth.model.specs
-            ]
-            hint = nearest(name, strays) or nearest(f"d{name}", strays)
-            return Finding(
-                name, "wrong", reason="it is missing" + bool(hint) * "; the keys must be the inputs' names"
-            )
+            strays = [str(key) for key in self.answer(sample).gradients if key not in self.truth.model.specs]
+            misnamed = nearest(name, strays) or nearest(f"d{name}", strays)
+            reason = "it is missing; the keys must be the inputs' names" if misnamed else "it is missing"
+            return Finding(name, "wrong", reason=reason)
         if found.dtype.kind not in "fiub":
             return Finding(
                 name, "wrong", reason=f"it is not an array of real numbers: its dtype is {found.dtype}"
@@ -155,9 +146,10 @@ class CodeJudge:
         low, high = 0, min(max(each.sizes[name] for name in self.samples.time) for each in failing)
         while high - low > 1:
             middle = low + 1 if low < 4 else (low + high) // 2
-            low, high = (
-                (low, middle) if self._differs(var, self.samples.of_length(middle)) else (middle, high)
-            )
+            if self._differs(var, self.samples.of_length(middle)):
+                high = middle
+            else:
+                low = middle
         return high
 
     def _correction(self, var: Var) -> str | None:
@@ -182,65 +174,49 @@ class CodeJudge:
 
 def _reshaping(found: Array, true: Array) -> Diagnosis | None:
     """How a misshapen array holds the right numbers."""
-    ways: list[tuple[Callable[[], Array], Diagnosis]] = [
-        (
-            lambda: found.reshape(true.shape),
-            Diagnosis("shape", f"the numbers are right, but the shape must be {true.shape}"),
-        ),
-        (
-            lambda: np.swapaxes(found, -1, -2),
-            Diagnosis("transpose", "it is the transpose of the right value"),
-        ),
-        (
-            lambda: found.reshape(-1, *true.shape).sum(0),
-            Diagnosis("shape", "it is not summed over the axes along which the input is broadcast"),
-        ),
-    ]
-    for change, diagnosis in ways:
-        with contextlib.suppress(ValueError, IndexError):
-            if (changed := change()).shape == true.shape and np.allclose(
-                changed, true, 0, 1e-5 * np.abs(true).max()
-            ):
-                return diagnosis
+
+    def is_true(changed: Array) -> bool:
+        return changed.shape == true.shape and np.allclose(changed, true, 0, 1e-5 * np.abs(true).max())
+
+    if found.size == true.size and is_true(found.reshape(true.shape)):
+        return Diagnosis("shape", f"the numbers are right, but the shape must be {true.shape}")
+    if found.ndim > 1 and is_true(np.swapaxes(found, -1, -2)):
+        return Diagnosis("transpose", "it is the transpose of the right value")
+    if found.size % true.size == 0 and is_true(found.reshape(-1, *true.shape).sum(0)):
+        return Diagnosis("shape", "it is not summed over the axes along which the input is broadcast")
     return None
+
+
+def _after_failure(findings: list[Finding], failure: str) -> list[Finding]:
+    """Code that raised has no right gradient. All are wrong, unless other samples single some out."""
+    status: Status = "not judged" if any(each.status == "wrong" for each in findings) else "wrong"
+    reason = f"the code raised {failure.partition(' ')[0].rstrip(':')}"
+    return [x if x.status == "wrong" else Finding(x.subject, status, reason=reason) for x in findings]
 
 
 def check_code(
     model: Model, backward: Any, wrt: Sequence[str], sizes: Mapping[str, int] | None, seed: int, dtype: Any
 ) -> Result:
+    if not wrt:
+        raise InputError(f"{model.name} has no input with a gradient to check")
     truth = Truth(model, unit=False)
     samples = Samples(truth, sizes, seed, wide=True)
     caller, precision = _calibrated(Caller.of(model, backward), samples.first, dtype and dtype_name(dtype))
-    if precision != samples.dtype:
+    remarks = []
+    if precision == "float32":
         samples = Samples(truth, sizes, seed, precision, wide=True)
+        remarks.append("The code works in float32, and was judged by float32's rounding.")
     judge = CodeJudge(caller, samples)
     failure = next(filter(None, (judge.answer(each).failure for each in samples.ordinary)), "")
-    ran = [
-        each
-        for each in samples.ordinary + (samples.square() if failure else [])
-        if not judge.answer(each).failure
-    ]
+    tried = samples.ordinary + (samples.square() if failure else [])
+    ran = [each for each in tried if not judge.answer(each).failure]
     subjects = {each.name: gradient_of(each) for each in truth.forward.inputs if each.name in wrt}
     if ran and judge.answer(ran[0]).outputs is not None:
         subjects |= {f"forward result {each.name}": each for each in truth.forward.outputs}
-    findings = [
-        judge.finding(name, var, ran) if ran else Finding(name, "right") for name, var in subjects.items()
-    ]
+    findings = [judge.finding(name, var, ran) for name, var in subjects.items()]
     findings = [each for each in findings if each.subject in wrt or each.status == "wrong"]
-    remarks = (
-        ["The code works in float32, and was judged by float32's rounding."] if precision == "float32" else []
-    )
     if failure:
-        located = any(each.status == "wrong" for each in findings)
-        raised = f"the code raised {failure.partition(' ')[0].rstrip(':')}"
-        findings = [
-            each
-            if each.status == "wrong"
-            else Finding(each.subject, "not judged" if located else "wrong", reason=raised)
-            for each in findings
-        ]
+        findings = _after_failure(findings, failure)
         remarks.append(f"The code raised {failure}")
-    if not findings:
-        raise InputError(f"{model.name} has no input with a gradient to check")
     unchecked = [each.subject for each in findings if each.status == "not judged"]
     return Result(model.name, "code", tuple(findings), unchecked, tuple(remarks), precision, seed)

@@ -13,7 +13,7 @@ from showgrad.derive.sizes import Expr, Shape, Size
 from showgrad.numeric.checking.lines import Claim
 from showgrad.numeric.checking.names import Meaning, Names, NotJudged, Refused
 from showgrad.numeric.checking.reading import Misshapen, Scope, parse
-from showgrad.numeric.checking.terms import Evaluation, Indices, Leaf, Term, index_symbol
+from showgrad.numeric.checking.terms import UNEVALUABLE, Evaluation, Indices, Leaf, Term, index_symbol
 from showgrad.numeric.checking.truth import Sample
 from showgrad.numeric.eager import Array
 
@@ -89,9 +89,9 @@ class Definitions:
         for claim in claims:
             if (found := subject(claim)) and self._is_new(found[0]):
                 lines = self.all.setdefault(found[0], Definition(found[0])).lines
-                if (found[1] in lines and lines[found[1]].line != claim.line) or (
-                    lines and ("" in lines) != (not found[1])
-                ):
+                again = found[1] in lines and lines[found[1]].line != claim.line
+                bare_and_stepped = lines and ("" in lines) != (not found[1])
+                if again or bare_and_stepped:
                     raise Refused(f"the claims assign {found[0]} twice; give each value a name of its own")
                 lines.setdefault(found[1], claim)
         for name in [each for each in self.all if each.startswith("d") and self.meaning(each)]:
@@ -164,9 +164,8 @@ class Definitions:
                 step = None if key in ("", "t") else scope.value(parse(key))
                 if step is not None and not is_number(step):
                     raise NotJudged(f"{key} is not a step")
-                definition.terms.append(
-                    (step if step is None else sizes.size(step), scope.term(parse(claim.right)))
-                )
+                term = scope.term(parse(claim.right))
+                definition.terms.append((None if step is None else sizes.size(step), term))
                 definition.length = scope.range(_STEP)[1] if scope.ranges.get(_STEP) else definition.length
         finally:
             self._reading.pop()
@@ -194,7 +193,7 @@ class Definitions:
                 candidates = self.like(name)
                 steps = range(1, true.size(definition.length) + 1) if definition.timed else [None]
                 values = np.stack([_Use(definition, t and sizes.size(t)).value(run, {}) for t in steps])
-            except (NotJudged, Misshapen, _Recurs):
+            except (NotJudged, Misshapen, _Recurs, *UNEVALUABLE):
                 return None
             same = (each for each in candidates if np.allclose(values, true[each], rtol=1e-9, atol=0))
             self._equals[name] = next(same, None)

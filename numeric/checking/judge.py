@@ -24,11 +24,13 @@ from showgrad.numeric.checking.repairs import repairs
 from showgrad.numeric.checking.result import Counterexample, Diagnosis, Finding, Status
 from showgrad.numeric.checking.samples import Samples, counterexample
 from showgrad.numeric.checking.statement import Statement
-from showgrad.numeric.checking.terms import Read
+from showgrad.numeric.checking.terms import UNEVALUABLE, Read
 from showgrad.numeric.checking.truth import Sample
 from showgrad.numeric.checking.writing import STEP, Unwritable, Writer
+from showgrad.numeric.eager import Array
 
 _MOST_REPAIRS = 150
+_VAGUE = ("other value", "other gradient", "assumption")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ class Ruling:
     statement: Statement | None = None
     failures: Sequence[tuple[Sample, Comparison]] = ()
     uses: frozenset[str] = frozenset()
+
+
+def _is_clearer(repair: Diagnosis, slip: Diagnosis | None) -> bool:
+    """Whether an edit that mends a claim says more than the slip that reproduces its numbers."""
+    if slip is None:
+        return True
+    return slip.kind in _VAGUE and "declare" not in slip.text and repair.kind != "other value"
 
 
 class Judge:
@@ -82,7 +91,7 @@ class Judge:
                 ruling = Ruling(claim, "wrong", str(error))
             except (NotJudged, np.linalg.LinAlgError) as error:
                 ruling = Ruling(claim, "not judged", str(error))
-            except (IndexError, ValueError, TypeError, OverflowError):
+            except UNEVALUABLE:
                 ruling = Ruling(claim, "not judged", "it cannot be evaluated at every size")
             except RecursionError:
                 raise Refused("the claim is nested too deeply") from None
@@ -121,7 +130,7 @@ class Judge:
         """A quick way to `rule`, for claims that are likely to be wrong."""
         if claim in self._rulings:
             return self._rulings[claim].status == "right"
-        with contextlib.suppress(Misshapen, NotJudged, Refused, IndexError, ValueError, TypeError):
+        with contextlib.suppress(Misshapen, NotJudged, Refused, *UNEVALUABLE):
             first = self._read(claim).compare(self.samples.first)
             return not (first and first.differs) and self.rule(claim).status == "right"
         return False
@@ -152,11 +161,10 @@ class Judge:
             return found
         costly = ruling.statement is not None and ruling.statement.is_costly(self.samples.first)
         diagnosis = self._diagnosis(ruling)
-        vague = diagnosis is None or diagnosis.kind in ("other value", "other gradient", "assumption")
-        kind = None if vague or not diagnosis else diagnosis.kind
+        vague = diagnosis is None or diagnosis.kind in _VAGUE
+        kind = diagnosis.kind if diagnosis and not vague else None
         repaired = None if costly else self._repaired(ruling.claim, kind)
-        declarable = diagnosis and "declare" in diagnosis.text
-        if repaired and vague and not declarable and (diagnosis is None or repaired[1].kind != "other value"):
+        if repaired and _is_clearer(repaired[1], diagnosis):
             diagnosis = repaired[1]
         correction = str(repaired[0]) if repaired else self._derived(ruling.claim)
         return replace(
@@ -179,7 +187,13 @@ class Judge:
         var, reads = self._place(found.target)[0], found.reads(ruling.failures[0][0])
         trusted = frozenset(node for each in reads for node, _ in each if isinstance(node, Var))
         samples = [sample for sample, _ in ruling.failures]
-        return self.diagnoser.diagnose(Suspect(var, lambda each: found.claimed(each, var), samples, trusted))
+
+        def claimed(sample: Sample) -> Array | None:
+            with contextlib.suppress(NotJudged, *UNEVALUABLE):
+                return found.claimed(sample, var)
+            return None
+
+        return self.diagnoser.diagnose(Suspect(var, claimed, samples, trusted))
 
     def _like(self, name: str, stepped: bool) -> list[str]:
         def kind(var: Var) -> object:
@@ -240,11 +254,12 @@ class Judge:
         if (found := ruling.statement) is None:
             return None
         shortest = min(sample.steps for sample, _ in ruling.failures) or None
-        small = ((each, found.compare(each)) for each in self.samples.small(shortest))
-        sample, worst = next(
-            ((each, outcome) for each, outcome in small if outcome and outcome.differs),
-            min(ruling.failures, key=lambda each: each[0].elements),
-        )
+        sample, worst = min(ruling.failures, key=lambda each: each[0].elements)
+        for each in self.samples.small(shortest):
+            with contextlib.suppress(NotJudged, *UNEVALUABLE):
+                if (outcome := found.compare(each)) and outcome.differs:
+                    sample, worst = each, outcome
+                    break
         return counterexample(sample, found.element(sample, worst), worst.got, worst.expected)
 
     def unchecked(self, rulings: Iterable[Ruling], wrt: Iterable[str]) -> list[str]:

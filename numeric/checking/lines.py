@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from showgrad.numeric.checking.names import Refused
 
 LONGEST = 500_000
+LONGEST_LINE = 50_000
 MOST_LINES = 2_000
+MOST_SIGNS = 5_000
 _TYPOGRAPHY = str.maketrans(
     {
         **dict.fromkeys("\ufeff\u200b", ""),
@@ -34,6 +36,7 @@ _NUMBER = re.compile(r"(?<=[\w)\]])(\s\s|\t)\s*\(\d+(\.\d+)?\)$")
 _CONDITION = re.compile(r"(?:,? (?:for|if)|,) ([a-z] ?(?:[<>]=?|[=!]=)[\w +-]+)$")
 _STEPS = re.compile(r",? for ([a-z]) ?= ?([\w +-]+)(?:,[\w ,+-]*\.\.\.,?([\w +-]+))?$")
 _UPDATE = re.compile(r"(\w+)(\[.*\])? ?(?<![<>=!])([-+*/@]?)=(?!=) ?(.*)")
+_WORD = re.compile(r"\w+")
 _COMPARISON = re.compile(r"[<>]|[=!]=")
 
 
@@ -161,17 +164,27 @@ def _merged(lines: list[Line], text: str, number: int) -> bool:
         if lines[place].claims and (line := _updated(lines[place], update, number)):
             lines[place] = line
             return True
+        if update[1] in _WORD.findall(lines[place].text.partition("=")[2]):
+            break  # That line reads the value as it was before.
     return False
 
 
+def _check_limits(text: str) -> None:
+    rows = [each.partition("#")[0].strip() for each in text[: LONGEST + 1].splitlines()]
+    for count, most, what in (
+        (len(text), LONGEST, "characters"),
+        (sum(map(bool, rows)), MOST_LINES, "lines"),
+        (max(map(len, rows), default=0), LONGEST_LINE, "characters in a line"),
+        (sum(each.count("=") for each in rows), MOST_SIGNS, "equals signs"),
+    ):
+        if count > most:
+            raise Refused(f"claims are limited to {most} {what}")
+
+
 def lines_of(text: str) -> list[Line]:
-    if len(text) > LONGEST:
-        raise Refused(f"claims are limited to {LONGEST} characters")
-    text = text.translate(_TYPOGRAPHY)
-    if sum(bool(each.partition("#")[0].strip()) for each in text.splitlines()) > MOST_LINES:
-        raise Refused(f"claims are limited to {MOST_LINES} lines")
+    _check_limits(text)
     lines: list[Line] = []
-    for number, each in _joined(text):
+    for number, each in _joined(text.translate(_TYPOGRAPHY)):
         if not _merged(lines, each, number):
             lines.append(Line(number, each, tuple(_claims(each, number))))
             if "+=" in each:

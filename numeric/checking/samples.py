@@ -205,12 +205,8 @@ def _round(value: Array, spec: Spec) -> Array:
         return value
     if "simplex" in spec.properties:
         value = np.maximum(np.floor(value * 16), 1) / 16
-        np.put_along_axis(
-            value,
-            value.argmax(-1)[..., None],
-            value.max(-1, keepdims=True) + 1 - value.sum(-1, keepdims=True),
-            -1,
-        )
+        largest = value.max(-1, keepdims=True) + 1 - value.sum(-1, keepdims=True)
+        np.put_along_axis(value, value.argmax(-1)[..., None], largest, -1)
         return value
     return np.asarray(np.copysign(np.maximum(np.abs(np.round(value, 1)), 0.1), value))
 

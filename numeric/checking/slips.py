@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import sympy
 
@@ -104,6 +104,9 @@ class Slips:
             return self.writer.text(self._reused(node))
         return "that comes through " + ", ".join(map(self.writer.label, variables(node)))
 
+    def _part_text(self, node: Pointwise, part: Expr) -> str:
+        return self._text(build.pointwise(part, [each for each in node.operands if part.has(each.symbol)]))
+
     @cached_property
     def _reused(self) -> Callable[[Node], Node]:
         return readable.Names(self.truth.forward).reused
@@ -141,12 +144,8 @@ class Slips:
         def slope(function: Expr, at: Expr, *others: Expr) -> Expr:
             return substitute(readable.textbook_slope(function(_U, *others), _U), {_U: at})
 
-        def text(expr: Expr) -> str:
-            return self._text(
-                build.pointwise(expr, [each for each in node.operands if expr.has(each.symbol)])
-            )
-
-        right = text(slope(call.func, x, *call.args[1:]))
+        right = self._part_text(node, slope(call.func, x, *call.args[1:]))
+        at_output = slope(call.func, call, *call.args[1:])
         yield (
             ONE,
             f"the factor {right}, the derivative of {name}, is missing",
@@ -155,9 +154,7 @@ class Slips:
         wrongs = {
             call: f"{name} itself is used",
             call.func(call, *call.args[1:]): f"{name} of the output is used",
-            slope(
-                call.func, call, *call.args[1:]
-            ): "the derivative is taken at the output, not at the input,",
+            at_output: "the derivative is taken at the output, not at the input,",
         }
         if call.func in _FROM_OUTPUT:
             wrongs[substitute(_FROM_OUTPUT[call.func], {_U: x})] = "the input is put where the output belongs"
@@ -185,59 +182,49 @@ class Slips:
         return changes
 
     def _in_time(self, target: Var) -> Iterator[Slip]:
-        everything = list(walk(self.definitions[target]))
-        for node in everything:
-            zero = build.full(node.shape)
+        for node in walk(self.definitions[target]):
             if isinstance(node, Shift) and _is_gradient(node.value):
-                label, cut = (
-                    self.writer.label(target),
-                    indexing.shift(build.multiply(0, node), node.operands[1], node.lag),
-                )
-                yield Slip(
-                    Diagnosis("carry", f"{label} is not carried back: it gets nothing from the next step"),
-                    self._changed(target, node, cut),
-                    Diagnosis("carry", "no gradient is carried back from one step to the step before"),
-                )
-                if not build.is_zero(node.operands[1]):
-                    text = f"the term {self._text(node.operands[1])} of the last step is missing"
-                    yield self._slip(
-                        target, node, indexing.shift(node.value, zero, node.lag), "dropped term", text
-                    )
-            elif isinstance(node, Shift):
-                before, now = self._text(node), self._text(node.value)
-                for new, text in (
-                    (node.value, f"{now} is used where {before} belongs"),
-                    (
-                        indexing.shift(node.value, zero, node.lag),
-                        f"{before} is taken as zero at the first step",
-                    ),
-                    (
-                        indexing.shift(node.value, indexing.edge(node.value, node.lag > 0), node.lag),
-                        f"{before} wraps round to the last step, and is not the initial state",
-                    ),
-                ):
-                    yield self._slip(target, node, new, "off by one", text, text)
+                yield from self._in_carry(target, node)
             elif isinstance(node, nodes.Total):
-                for last in (False, True):
-                    text = (
-                        f"only the {'last' if last else 'first'} step counts, and not the sum over all steps"
-                    )
-                    yield self._slip(
-                        target, node, indexing.edge(node.value, last), "dropped term", text, text
-                    )
-                    rest = build.subtract(node, indexing.edge(node.value, last))
-                    text = f"the sum over steps leaves out the {'last' if last else 'first'}"
-                    yield self._slip(target, node, rest, "off by one", text, text)
-            elif isinstance(node, Var | nodes.At) and node.steps is not None and node.classes is None:
-                for lag in (1, -1):
-                    edge = self.names.edges.get((node, lag), zero) if isinstance(node, Var) else zero
-                    moved = indexing.shift(node, edge, lag)
-                    text = f"{self._text(moved)} is used where {self._text(node)} belongs"
-                    yield self._slip(target, node, moved, "off by one", text, text)
-                if isinstance(node, nodes.At):
-                    wrapped = indexing.shift(node, indexing.edge(node, True), 1)
-                    text = f"{self._text(wrapped)} is used where {self._text(node)} belongs"
-                    yield self._slip(target, node, wrapped, "off by one", text, text)
+                for end in ("first", "last"):
+                    alone = indexing.edge(node.value, end == "last")
+                    text = f"only the {end} step counts, and not the sum over all steps"
+                    yield self._slip(target, node, alone, "dropped term", text, text)
+                    text = f"the sum over steps leaves out the {end}"
+                    yield self._slip(target, node, build.subtract(node, alone), "off by one", text, text)
+            else:
+                for new, text in self._other_steps(node):
+                    yield self._slip(target, node, new, "off by one", text, text)
+
+    def _in_carry(self, target: Var, node: Shift) -> Iterator[Slip]:
+        label, end = self.writer.label(target), node.operands[1]
+        yield Slip(
+            Diagnosis("carry", f"{label} is not carried back: it gets nothing from the next step"),
+            self._changed(target, node, indexing.shift(build.multiply(0, node), end, node.lag)),
+            Diagnosis("carry", "no gradient is carried back from one step to the step before"),
+        )
+        if not build.is_zero(end):
+            without = indexing.shift(node.value, build.full(node.shape), node.lag)
+            text = f"the term {self._text(end)} of the last step is missing"
+            yield self._slip(target, node, without, "dropped term", text)
+
+    def _other_steps(self, node: Node) -> Iterator[tuple[Node, str]]:
+        """What may be read in place of a value at one step, and the slip in words."""
+        zero = build.full(node.shape)
+        if isinstance(node, Shift):
+            before, far_end = self._text(node), indexing.edge(node.value, node.lag > 0)
+            yield node.value, f"{self._text(node.value)} is used where {before} belongs"
+            yield indexing.shift(node.value, zero, node.lag), f"{before} is taken as zero at the first step"
+            text = f"{before} wraps round to the last step, and is not the initial state"
+            yield indexing.shift(node.value, far_end, node.lag), text
+        elif isinstance(node, Var | nodes.At) and node.steps is not None and node.classes is None:
+            if isinstance(node, Var):
+                ends = [(self.names.edges.get((node, lag), zero), lag) for lag in (1, -1)]
+            else:
+                ends = [(zero, 1), (zero, -1), (indexing.edge(node, True), 1)]
+            for end, lag in ends:
+                moved = indexing.shift(node, end, lag)
+                yield moved, f"{self._text(moved)} is used where {self._text(node)} belongs"
 
     def _in_sums(self, target: Var) -> Iterator[Slip]:
         for node in walk(self.definitions[target]):
@@ -299,11 +286,7 @@ class Slips:
         def with_part(new: Expr) -> Node:
             return build.pointwise(substitute(node.expr, {part: new}), node.operands, node.shape, node.steps)
 
-        def text(expr: Expr) -> str:
-            return self._text(
-                build.pointwise(expr, [each for each in node.operands if expr.has(each.symbol)])
-            )
-
+        text = partial(self._part_text, node)
         for each in part.args if part.is_Add else ():
 
             def scaled(factor: Expr, term: Expr = each) -> dict[Var, Node]:

@@ -107,7 +107,8 @@ class Statement:
         if not np.isfinite(found).all():
             found = self.right.value(replace(run, clamped=True, done={}), indices)
         if not np.isfinite(found).all() and found.size <= 200:
-            found = self.right.value(replace(run, clamped=True, done={}, arithmetic=Precise(30)), indices)
+            with np.errstate(all="ignore"):
+                found = self.right.value(replace(run, clamped=True, done={}, arithmetic=Precise(30)), indices)
         return found
 
     def compare(self, sample: Sample) -> Comparison | None:
@@ -234,11 +235,5 @@ def read(claim: Claim, names: Names, defined: Defined) -> Statement:
     conditions = [scope.value(each) for each in trees[2:]]
     if not all(map(is_number, conditions)):
         raise NotJudged("a condition may speak of steps and sizes only")
-    return Statement(
-        names,
-        claim,
-        left,
-        right,
-        ranges,
-        tuple(sizes.ONE * int(each) if isinstance(each, int) else each for each in conditions),
-    )
+    tests = tuple(sizes.ONE * int(each) if isinstance(each, int) else each for each in conditions)
+    return Statement(names, claim, left, right, ranges, tests)

@@ -26,6 +26,8 @@ from showgrad.numeric.verification.interpreter import Interpreter
 
 MOST_TERMS = 20_000
 MOST_ELEMENTS = 5_000_000
+UNEVALUABLE = (IndexError, ValueError, TypeError, OverflowError)
+"""What NumPy raises where a claim makes no sense at a sample's sizes, as `x[1]` does of one entry."""
 Indices: TypeAlias = Mapping[str, int]
 Reach: TypeAlias = Literal["direct", "step", "total"]
 
@@ -123,12 +125,10 @@ class Read:
         if (place := self.place(run, indices)) is None:
             return run.zeros(self.shape(run.names)).astype(run.values[self.var].dtype)
         run.reads.add(place)
-        whole = run.values[place[0]]
-        return (
-            whole
-            if place[1] is None
-            else np.asarray(np.take(whole, place[1], run.names.truth.time_of(self.var)))
-        )
+        whole, position = run.values[place[0]], place[1]
+        if position is None:
+            return whole
+        return np.asarray(np.take(whole, position, run.names.truth.time_of(self.var)))
 
 
 @dataclass(frozen=True)
@@ -140,14 +140,10 @@ class Entry:
     shape: Shape
 
     def positions(self, run: Evaluation, indices: Indices) -> list[Any]:
-        return [
-            slice(None)
-            if key is None
-            else int(key.value(run, indices))
-            if isinstance(key, Term)
-            else run.number(key, indices)
-            for key in self.keys
-        ]
+        def position(key: Any) -> Any:
+            return int(key.value(run, indices)) if isinstance(key, Term) else run.number(key, indices)
+
+        return [slice(None) if key is None else position(key) for key in self.keys]
 
     def value(self, run: Evaluation, indices: Indices) -> Array:
         array, positions = self.array.value(run, indices), self.positions(run, indices)
@@ -245,9 +241,8 @@ class Chain:
 
     @staticmethod
     def _key(run: Evaluation, read: Read, position: int | None) -> Any:
-        return (
-            ... if position is None else (*[slice(None)] * (run.names.truth.time_of(read.var) or 0), position)
-        )
+        axis = run.names.truth.time_of(read.var) or 0
+        return ... if position is None else (*[slice(None)] * axis, position)
 
     @staticmethod
     def _passed(run: Evaluation, user: Var, gradient: Array, useful: set[Var]) -> dict[Var, Array]:

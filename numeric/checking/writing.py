@@ -3,6 +3,7 @@
 import ast
 import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
@@ -36,7 +37,7 @@ def _call(name: str, *arguments: Any, **named: Any) -> ast.expr:
 
 
 def _joined(op: ast.operator, parts: list[ast.expr]) -> ast.expr:
-    return functools.reduce(lambda a, b: ast.BinOp(a, op, b), parts) if parts else ast.Constant(1)
+    return functools.reduce(lambda a, b: ast.BinOp(a, op, b), parts)
 
 
 class _Bracketer(ast.NodeTransformer):
@@ -182,73 +183,80 @@ class Writer:
         return found
 
     def _scalar(self, expr: Expr, leaves: Mapping[Expr, ast.expr]) -> ast.expr:
-        def inner(part: Expr) -> ast.expr:
-            return self._scalar(part, leaves)
+        names = {LEADING: ast.Name("N")} if self.names.numbers.get("N") == LEADING else {}
+        return _Scalars(leaves, names).tree(expr)
 
-        def place(part: Expr) -> int:
-            return next((n for n, symbol in enumerate(leaves) if part.has(symbol)), -1)
 
-        if expr in leaves:
-            return leaves[expr]
-        if expr == LEADING == self.names.numbers.get("N"):
-            return ast.Name("N")
+@dataclass(frozen=True)
+class _Scalars:
+    """Writes SymPy's expressions. Terms and factors come in the order of the `leaves` that they hold."""
+
+    leaves: Mapping[Expr, ast.expr]
+    names: Mapping[Expr, ast.expr]
+
+    def tree(self, expr: Expr) -> ast.expr:
+        if found := self.leaves.get(expr) or self.names.get(expr):
+            return found
         if expr.is_Symbol or expr in (sympy.pi, sympy.oo):
             return ast.Name("inf" if expr == sympy.oo else str(expr).lstrip("#"))
         if expr.is_Add:
-            first, *rest = sorted(
-                expr.args, key=lambda x: (x.could_extract_minus_sign(), not leaves and x.is_number, place(x))
-            )
-            found = inner(first)
-            for each in rest:
-                minus = each.could_extract_minus_sign()
-                found = ast.BinOp(
-                    found,
-                    ast.Sub() if minus else ast.Add(),
-                    inner(scalars.times(-1, each) if minus else each),
-                )
-            return found
+            return self._sum(expr)
         if expr.is_Number and expr.is_negative:
-            return ast.UnaryOp(ast.USub(), inner(-expr))
+            return ast.UnaryOp(ast.USub(), self.tree(-expr))
         if expr.is_Rational and (expr.q == 1 or (expr.q > 12 and sympy.Rational(repr(float(expr))) == expr)):
             return ast.Constant(int(expr) if expr.q == 1 else float(expr))
         if expr.is_Mul or expr.is_Rational or (expr.is_Pow and expr.exp.is_negative):
-            above, below = [], []
-            for each in sorted(sympy.Mul.make_args(expr), key=lambda x: (place(x), x.is_Add)):
-                if each.is_Rational and each.q <= 12:
-                    above += [abs(each.p)] * (abs(each.p) != 1)
-                    below += [each.q] * (each.q != 1)
-                elif each.is_Pow and each.exp.is_negative:
-                    below.append(each.base**-each.exp)
-                else:
-                    above.append(abs(each) if each.is_Number else each)
-            factors = [inner(sympy.S(each)) for each in above] or [ast.Constant(1)]
-            if expr.as_coeff_Mul()[0].is_negative:
-                factors[0] = ast.UnaryOp(ast.USub(), factors[0])
-            found = _joined(ast.Mult(), factors)
-            divisor = _joined(ast.Mult(), [inner(sympy.S(each)) for each in below])
-            return ast.BinOp(found, ast.Div(), divisor) if below else found
-        if expr.is_Pow:
-            root = expr.exp == sympy.S.Half
-            return (
-                _call("sqrt", inner(expr.base))
-                if root
-                else ast.BinOp(inner(expr.base), ast.Pow(), inner(expr.exp))
-            )
-        if sign := next((sign for kind, sign in _SIGNS.items() if isinstance(expr, kind)), None):
-            return ast.Compare(inner(expr.args[0]), [sign], [inner(expr.args[1])])
-        if isinstance(expr, scalars.Not):
-            return ast.Compare(inner(expr.args[0]), [ast.Eq()], [ast.Constant(0)])
-        if isinstance(expr, scalars.And | scalars.Or):
-            return _joined(
-                ast.BitAnd() if isinstance(expr, scalars.And) else ast.BitOr(), [*map(inner, expr.args)]
-            )
+            return self._fraction(expr)
         if isinstance(expr, _OPENED):
-            return inner(expr.expanded())
-        if expr == sympy.E:
-            return _call("exp", 1)
-        if not expr.is_Function:
+            return self.tree(expr.expanded())
+        return _call("exp", 1) if expr == sympy.E else self._applied(expr)
+
+    def _place(self, part: Expr) -> int:
+        return next((n for n, symbol in enumerate(self.leaves) if part.has(symbol)), -1)
+
+    def _sum(self, expr: Expr) -> ast.expr:
+        def order(term: Expr) -> tuple[bool, bool, int]:
+            return term.could_extract_minus_sign(), not self.leaves and term.is_number, self._place(term)
+
+        first, *rest = sorted(expr.args, key=order)
+        found = self.tree(first)
+        for term in rest:
+            if term.could_extract_minus_sign():
+                found = ast.BinOp(found, ast.Sub(), self.tree(scalars.times(-1, term)))
+            else:
+                found = ast.BinOp(found, ast.Add(), self.tree(term))
+        return found
+
+    def _fraction(self, expr: Expr) -> ast.expr:
+        above, below = [], []
+        for each in sorted(sympy.Mul.make_args(expr), key=lambda x: (self._place(x), x.is_Add)):
+            if each.is_Rational and each.q <= 12:
+                above.append(abs(each.p))
+                below.append(each.q)
+            elif each.is_Pow and each.exp.is_negative:
+                below.append(each.base**-each.exp)
+            else:
+                above.append(abs(each) if each.is_Number else each)
+        factors, divisors = ([self.tree(sympy.S(x)) for x in side if x != 1] for side in (above, below))
+        factors = factors or [ast.Constant(1)]
+        if expr.as_coeff_Mul()[0].is_negative:
+            factors[0] = ast.UnaryOp(ast.USub(), factors[0])
+        found = _joined(ast.Mult(), factors)
+        return ast.BinOp(found, ast.Div(), _joined(ast.Mult(), divisors)) if divisors else found
+
+    def _applied(self, expr: Expr) -> ast.expr:
+        if not (expr.is_Pow or expr.is_Function):
             raise Unwritable
-        return _call(expr.func.__name__, *map(inner, expr.args))
+        parts = [self.tree(each) for each in expr.args]
+        if expr.is_Pow:
+            return _call("sqrt", parts[0]) if expr.exp == sympy.S.Half else _joined(ast.Pow(), parts)
+        if sign := next((sign for kind, sign in _SIGNS.items() if isinstance(expr, kind)), None):
+            return ast.Compare(parts[0], [sign], [parts[1]])
+        if isinstance(expr, scalars.Not):
+            return ast.Compare(parts[0], [ast.Eq()], [ast.Constant(0)])
+        if isinstance(expr, scalars.And | scalars.Or):
+            return _joined(ast.BitAnd() if isinstance(expr, scalars.And) else ast.BitOr(), parts)
+        return _call(expr.func.__name__, *parts)
 
 
 def _product(node: nodes.Contract, a: ast.expr, b: ast.expr) -> ast.expr:

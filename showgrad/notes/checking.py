@@ -1,6 +1,7 @@
 """Judging a whole document: its convention, and a finding for each equation."""
 
 import copy
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pathlib import PurePath
 from showgrad.derive.errors import InputError
 from showgrad.derive.model import Model
 from showgrad.notes import document
-from showgrad.notes.document import MARK, Formula, line_of
+from showgrad.notes.document import MACRO, MARK, Formula, line_of
 from showgrad.notes.equations import Equation, equations, shown
 from showgrad.notes.judge import Judge
 from showgrad.notes.links import Link, Reader, readable
@@ -21,7 +22,6 @@ from showgrad.numeric.checking.samples import Samples
 from showgrad.numeric.checking.texts import is_path, text_of
 from showgrad.numeric.checking.truth import Truth
 
-MOST_EQUATIONS = 5_000
 _MOST_TRIED = 12
 _OPERATOR = re.compile(r"(\\q?quad|\s)*([-+−]|\\(odot|cdot|times)\b)")
 _DERIVATION = {"Forward pass", "Backward pass", "Closed forms", "Summary"}
@@ -69,6 +69,8 @@ def _of_wrong(judge: Judge, equation: Equation, link: Link) -> Finding:
     found = replace(
         judge.finding(link.ruling, equation.text, link.line), reading=readable(str(link.ruling.claim))
     )
+    if example := found.counterexample:
+        found = replace(found, counterexample=replace(example, element=readable(example.element)))
     reason = "; ".join(filter(None, (found.reason, link.reason)))
     if not (flaws := link.reading.flaws):
         return replace(found, reason=reason)
@@ -90,6 +92,20 @@ def _continued(formulas: Sequence[Formula]) -> list[tuple[Formula, Formula]]:
     return found
 
 
+def _read(given: object) -> document.Document:
+    text = text_of(given, "notes")
+    suffix = PurePath(str(given)).suffix.lower() if is_path(given) else ""
+    return document.read(text, latex=suffix == ".tex" or (not suffix and "\\begin{document}" in text))
+
+
+def _checked(names: object) -> dict[str, str]:
+    if names is None:
+        return {}
+    if not isinstance(names, Mapping) or not all(isinstance(x, str) for x in (*names, *names.values())):
+        raise InputError(f'names must map symbols to names, as in {{"U": "W_hh"}}, not {names!r}')
+    return dict(names)
+
+
 class Notes:
     """A document, judged against a model. `verdicts` holds the findings on each of its formulas."""
 
@@ -102,18 +118,9 @@ class Notes:
         sizes: Mapping[str, int] | None,
         seed: int,
     ) -> None:
-        if not isinstance(names or {}, Mapping) or not all(
-            isinstance(each, str) for pair in (names or {}).items() for each in pair
-        ):
-            raise InputError(f'names must map symbols to names, as in {{"U": "W_hh"}}, not {names!r}')
-        text = text_of(given, "notes")
-        suffix = PurePath(str(given)).suffix.lower() if is_path(given) else ""
-        self.document = document.read(
-            text, latex=suffix == ".tex" or (not suffix and "\\begin{document}" in text)
-        )
+        self.document, self._names = _read(given), _checked(names)
         truth = Truth(model, unit=True)
         self.judge = Judge(Samples(truth, sizes, seed), Names(truth), [])
-        self._names = dict(names or {})
         self.verdicts: dict[Formula, list[Finding]] = {each: [] for each in self.document.formulas}
         found = self._equations(Symbols(self.judge.names, self._names))
         lefts = self._reader(Layout()).lefts(x for _, x in found)
@@ -121,44 +128,46 @@ class Notes:
         layout, links = self._layout([equation for _, equation in found])
         for (formula, equation), own in zip(found, links, strict=True):
             self.verdicts[formula] += _findings(self.judge, equation, self._in_context(formula, own))
+        findings = self._in_order()
+        unchecked = self.judge.unchecked((x.ruling for each in links for x in each if x.ruling), wrt)
+        remarks = (
+            tuple(self._remarks(layout))
+            if findings or self.document.includes
+            else ("No equations were found.",)
+        )
+        self.result = Result(model.name, "notes", findings, unchecked, remarks, seed=seed)
+
+    def _in_order(self) -> tuple[Finding, ...]:
         reason = "it is not marked as mathematics; look for a blank line or an unpaired delimiter"
         missed = [Finding(line[:200], "not judged", n, reason) for n, line in self.document.missed.items()]
-        findings = sorted(
-            [*(x for each in self.verdicts.values() for x in each), *missed], key=lambda x: x.line or 0
-        )
-        remarks = (
-            [f"The notes use the transposed convention, and were judged in it: {_LAYOUTS[layout]}."]
-            if layout in _LAYOUTS
-            else []
-        )
-        remarks += ["Files that the notes include were not read."] * self.document.includes
-        remarks += ["No equations were found."] * (not findings)
-        unchecked = self.judge.unchecked((x.ruling for each in links for x in each if x.ruling), wrt)
-        self.result = Result(model.name, "notes", tuple(findings), unchecked, tuple(remarks), seed=seed)
+        return tuple(sorted(itertools.chain(*self.verdicts.values(), missed), key=lambda x: x.line or 0))
+
+    def _remarks(self, layout: Layout) -> Iterator[str]:
+        if layout in _LAYOUTS:
+            yield f"The notes use the transposed convention, and were judged in it: {_LAYOUTS[layout]}."
+        if self.document.includes:
+            yield "Files that the notes include were not read."
 
     def _equations(self, symbols: Symbols) -> list[tuple[Formula, Equation]]:
         found: list[tuple[Formula, Equation]] = []
         for formula, whole in _continued(self.document.formulas):
             if not (marks := MARK.findall(formula.tex)):
                 continue
+            line = line_of(marks[0])
             try:
-                own, reason = equations(whole, symbols.words, symbols.indices), "it is not an equation"
+                own = equations(whole, symbols.words, symbols.indices)
+                if not own and formula.display and "=" not in formula.tex and not MACRO.search(formula.tex):
+                    raise NotJudged("it is not an equation")
             except NotJudged as error:
-                own, reason = [], str(error)
+                self.verdicts[formula].append(
+                    Finding(shown(formula.tex)[:200], "not judged", line, str(error))
+                )
+                continue
             for each in own:
-                each.lines = [line or line_of(marks[0]) for line in each.lines]
+                each.lines = [known or line for known in each.lines]
             if own and not own[0].sides[0] and formula.display and found and found[-1][0].display:
                 own[0].sides[0] = found[-1][1].sides[0]  # It goes on from the display before.
             found += [(formula, each) for each in own]
-            if not own and (
-                reason != "it is not an equation"
-                or (formula.display and "=" not in formula.tex and not document.MACRO.search(formula.tex))
-            ):
-                self.verdicts[formula].append(
-                    Finding(shown(formula.tex)[:200], "not judged", line_of(marks[0]), reason)
-                )
-        if len(found) > MOST_EQUATIONS:
-            raise InputError(f"notes are limited to {MOST_EQUATIONS} equations")
         return found
 
     def _reader(self, layout: Layout) -> Reader:

@@ -43,9 +43,8 @@ def read(reader: "Translator", term: Term) -> tuple[Piece, Term] | None:
         if any(each[:1] and each[0].kind == "SUP" for each in (above, below)) or "partial" in flat(below):
             raise NotJudged("a second derivative is not read")
         if above:
-            return reader.scripted(
-                _derivative(reader, syntax.parse(above), syntax.parse(below)), scripts
-            ), rest
+            derivative = _derivative(reader, syntax.parse(above), syntax.parse(below))
+            return reader.scripted(derivative, scripts), rest
         return _operator(reader, syntax.parse(below), rest)
     if head.kind == "operator" and head.text in ("nabla", "partial"):
         if scripts.above:
@@ -57,18 +56,9 @@ def read(reader: "Translator", term: Term) -> tuple[Piece, Term] | None:
         if head.text == "nabla" and len(rest) > 1 and rest[1].fence == "(" and len(rest[1].items) == 1:
             return _derivative(reader, _alone(rest[:1]), syntax.only(rest[1].items)), rest[2:]
         raise NotJudged("a derivative does not say what it is taken with respect to")
-    key = key_of(head, Scripts())
-    unknown = (
-        key not in reader.symbols.values and key not in reader.symbols.numbers and "d" not in reader.indices
-    )
-    if (
-        head.text == "d"
-        and unknown
-        and not first.scripts
-        and rest
-        and rest[0].head.kind == "name"
-        and not rest[0].join
-    ):
+    key, symbols = key_of(head, Scripts()), reader.symbols
+    is_d = head.text == "d" and not (key in symbols.values or key in symbols.numbers or "d" in reader.indices)
+    if is_d and not first.scripts and rest and rest[0].head.kind == "name" and not rest[0].join:
         return _gradient(reader, _alone(rest[:1])), rest[1:]
     return None
 

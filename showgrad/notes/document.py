@@ -17,6 +17,7 @@ from showgrad.derive.errors import InputError
 
 LONGEST = 5_000_000
 MOST_LINES = 130_000
+MOST_SIGNS = 10_000
 _FIRST_MARK = 0xF0000
 MARK = re.compile("[\U000f0000-\U0010ffff]")
 _SECONDS = 20
@@ -138,8 +139,10 @@ def _parsed(source: str, latex: bool) -> Any:
 
 def read(text: str, latex: bool) -> Document:
     lines = re.split(r"\r\n|\r|\n", MARK.sub("", text.replace("\ufeff", "")))
-    if len(text) > LONGEST or len(lines) > MOST_LINES:
-        raise InputError(f"notes are limited to {LONGEST} characters and {MOST_LINES} lines")
+    if len(text) > LONGEST or len(lines) > MOST_LINES or text.count("=") > MOST_SIGNS:
+        raise InputError(
+            f"notes are limited to {LONGEST} characters, {MOST_LINES} lines and {MOST_SIGNS} equals signs"
+        )
     source = "\n".join(
         _marked(n, (_unboxed if latex else _as_typed)(line)) for n, line in enumerate(lines, 1)
     )

@@ -1,8 +1,7 @@
 """The checker, with the questions that reading notes has to put to it."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from showgrad.derive.errors import InputError
@@ -18,9 +17,10 @@ from showgrad.numeric.checking.truth import Truth
 
 
 class Judge(judge.Judge):
-    @cached_property
-    def _special_cases(self) -> dict[object, "Judge"]:
-        return {}
+    def __init__(self, samples: Samples, names: Names, claims: Sequence[Claim]) -> None:
+        super().__init__(samples, names, claims)
+        self._special_cases: dict[object, Judge] = {}
+        self._terms: dict[tuple[str, ...], Term] = {}
 
     def holds_if(self, claim: Claim, pinned: Mapping[Var, Expr], sizes: Mapping[str, int]) -> bool:
         """Whether a claim holds in a special case: with some values or sizes fixed."""
@@ -32,10 +32,6 @@ class Judge(judge.Judge):
             except InputError:
                 return False
         return self._special_cases[key].holds(claim)
-
-    @cached_property
-    def _terms(self) -> dict[tuple[str, ...], Term]:
-        return {}
 
     def term(self, text: str, indices: Iterable[str]) -> Term:
         if (key := (text, *sorted({"t", *indices}))) not in self._terms:

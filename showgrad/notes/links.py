@@ -140,14 +140,11 @@ class Reader:
             ways = "; ".join(f"{each.status} as {each.claim.right}" for _, each in fitting[:3])
             return Link(line, f"it is ambiguous: {ways}")
         self._note_setting(ruling)
-        if (
-            ruling.status == "wrong"
-            and not self._setting
-            and (case := self._special_case(reading, ruling.claim))
-        ):
-            return Link(line, case, replace(ruling, status="right"), reading)
-        if ruling.status == "wrong" and (excuse := _excuse(self.judge, equation, reading, ruling)):
-            return Link(line, excuse)
+        if ruling.status == "wrong":
+            if not self._setting and (case := self._special_case(reading, ruling.claim)):
+                return Link(line, case, replace(ruling, status="right"), reading)
+            if excuse := _excuse(self.judge, equation, reading, ruling):
+                return Link(line, excuse)
         if ruling.status == "not judged":
             return Link(line, "; ".join([*map(str, reading.flaws), ruling.reason]))
         return Link(line, "; ".join(reading.remarks), ruling, reading)
@@ -232,6 +229,8 @@ class Reader:
 
 def _operand(chain: str) -> str:
     """The value that a chain starts from."""
+    if not chain.startswith("chain("):
+        raise NotJudged("the left side is not a derivative of one of the model's values")
     call = ast.parse(chain.removesuffix(".T"), mode="eval").body
     assert isinstance(call, ast.Call)
     return ast.unparse(call.args[1])

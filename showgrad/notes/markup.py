@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from os import PathLike
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from showgrad.derive.errors import InputError
 from showgrad.derive.model import Model
 from showgrad.notes.checking import Notes
-from showgrad.notes.document import MARK, nodes, pandoc
+from showgrad.notes.document import MARK, Formula, nodes, pandoc
 from showgrad.notes.typesetting import Typesetter
 from showgrad.numeric.checking.result import Finding, Result
 from showgrad.numeric.files import check_writable, path_of, write_atomically
@@ -24,8 +24,9 @@ body {{ max-width: 52em; margin: 2em auto; padding: 0 1em; font: 1.05em/1.5 Geor
 header, .verdict {{ font: 0.85rem/1.5 system-ui, sans-serif }}
 header {{ border-bottom: 1px solid #ccc; margin-bottom: 2em }}
 math[display="block"] {{ overflow-x: auto; padding: 0.3em 0 }}
-.verdict {{ display: block; margin: 0.3em 0; padding: 0.2em 0.7em; border-left: 3px solid; overflow-x: auto }}
-.verdict math {{ font-size: 1.25em }}
+.verdict {{ display: block; margin: 0.3em 0; padding: 0.2em 0.7em; border-left: 3px solid }}
+.verdict math {{ font-size: 1.25em; math-style: normal; padding: 0.4em 0 }}
+.faulty {{ background: #fbe0dd }}
 .right {{ color: #17632e }} .not-judged {{ color: #5c5c5c }} .wrong {{ color: #9c1010; background: #fdf0ef }}
 </style></head><body><header>{header}</header>
 {body}</body></html>
@@ -36,19 +37,21 @@ def _element(kind: str, content: Any) -> dict[str, Any]:
     return {"t": kind, "c": content}
 
 
-def _verdict(finding: Finding, typesetter: Typesetter) -> dict[str, Any]:
-    def parts() -> Iterator[dict[str, Any]]:
-        why = finding.diagnosis or finding.reason
-        yield _element("Strong", [_element("Str", f"Line {finding.line}: {finding.status}. ")])
-        yield _element("Str", f"{str(why)[:1].upper()}{str(why)[1:]}. " if why else "")
-        if finding.reading:
-            yield from (_element("Str", "Read as "), _element("Code", [["", [], []], finding.reading]))
-        for each in finding.correction.split(", and ") if finding.correction else ():
-            yield from ({"t": "LineBreak"}, _element("Str", "Right: "))
-            yield _element("Math", [{"t": "InlineMath"}, rf"\displaystyle {typesetter.claim(each)}"])
-            yield _element("Str", "".join(f" for {condition}" for condition in each.split(" for ")[1:]))
+def _span(classes: list[str], content: list[Any]) -> dict[str, Any]:
+    return _element("Span", [["", classes, []], content])
 
-    return _element("Span", [["", ["verdict", finding.status.replace(" ", "-")], []], list(parts())])
+
+def _verdict(finding: Finding, typesetter: Typesetter) -> dict[str, Any]:
+    parts = [_element("Strong", [_element("Str", f"Line {finding.line}: {finding.status}. ")])]
+    if why := str(finding.diagnosis or finding.reason):
+        parts.append(_element("Str", f"{why[0].upper()}{why[1:]}. "))
+    if finding.reading:
+        parts += [_element("Str", "Read as "), _element("Code", [["", [], []], finding.reading])]
+    for each in finding.correction.split(", and ") if finding.correction else ():
+        claim, word, conditions = each.partition(" for ")
+        formula = _element("Math", [{"t": "InlineMath"}, typesetter.claim(claim)])
+        parts += [{"t": "LineBreak"}, _element("Str", "Right: "), formula, _element("Str", word + conditions)]
+    return _span(["verdict", finding.status.replace(" ", "-")], parts)
 
 
 def _harmless(node: dict[str, Any]) -> None:
@@ -58,15 +61,15 @@ def _harmless(node: dict[str, Any]) -> None:
             node["c"] = ["text", ""]
         case {"t": "Image" | "Link" as kind, "c": [_, words, [target, _]]}:
             if kind == "Image" or not target.startswith(("http://", "https://", "#")):
-                node.update(_element("Span", [["", [], []], words]))
+                node.update(_span([], words))
 
 
 def _cleared(value: Any) -> Any:
     """A tree without marks, and with empty attributes."""
     match value:
-        case [str(), list(classes), list(pairs)] if all(isinstance(each, str) for each in classes) and all(
-            isinstance(x, list) for x in pairs
-        ):
+        case [str(), list(classes), list(pairs)] if {*map(type, classes)} <= {str} and {
+            *map(type, pairs)
+        } <= {list}:
             return ["", [], []]
         case list():
             value[:] = [_cleared(each) for each in value]
@@ -77,14 +80,32 @@ def _cleared(value: Any) -> Any:
     return value
 
 
-def _marked(node: dict[str, Any], tex: str, display: bool, verdicts: Sequence[dict[str, Any]]) -> None:
-    formula = _element("Math", [{"t": "DisplayMath" if display else "InlineMath"}, MARK.sub("", tex)])
-    inline = node["t"] in ("Math", "RawInline")
-    node.update(
-        _element("Span", [["", [], []], [formula, *verdicts]])
-        if inline
-        else _element("Para", [formula, *verdicts])
-    )
+def _mark(
+    node: dict[str, Any], formula: Formula, findings: Sequence[Finding], typesetter: Typesetter
+) -> None:
+    """Put a formula, and the verdicts on it, in place of its node."""
+    style = "DisplayMath" if formula.display else "InlineMath"
+    math = _element("Math", [{"t": style}, MARK.sub("", formula.tex)])
+    if not formula.display and any(each.status == "wrong" for each in findings):
+        math = _span(["faulty"], [math])
+    span = _span([style], [math, *(_verdict(each, typesetter) for each in findings)])
+    node.update(span if node["t"] in ("Math", "RawInline") else _element("Para", [span]))
+
+
+def _defer_verdicts(paragraph: dict[str, Any]) -> None:
+    """Keep sentences whole: a verdict on inline mathematics waits for the next display, or for the end."""
+    content, waiting = [], []
+    for child in paragraph["c"]:
+        for node in nodes(child):
+            match node:
+                case {"t": "Span", "c": [[_, ["InlineMath"], _], parts]}:
+                    waiting += parts[1:]
+                    del parts[1:]
+                case {"t": "Span", "c": [[_, ["DisplayMath"], _], _]}:
+                    content += waiting
+                    waiting = []
+        content.append(child)
+    paragraph["c"] = content + waiting
 
 
 def page(notes: Notes, title: str) -> str:
@@ -93,12 +114,9 @@ def page(notes: Notes, title: str) -> str:
     typesetter = Typesetter(notes.judge.names)
     _cleared(tree)
     for formula, node in zip(formulas, places, strict=True):
-        _marked(
-            node,
-            formula.tex,
-            formula.display,
-            [_verdict(each, typesetter) for each in notes.verdicts[formula]],
-        )
+        _mark(node, formula, notes.verdicts[formula], typesetter)
+    for node in [each for each in nodes(tree) if each["t"] in ("Para", "Plain")]:
+        _defer_verdicts(node)
     for node in nodes(tree):
         _harmless(node)
     body = pandoc(["--from=json", "--to=html", "--mathml", "--wrap=none"], json.dumps(tree))
@@ -130,5 +148,8 @@ def check_notes(
         check_writable(path)
     notes = Notes(model, given, names, wrt, sizes, seed)
     if path:
-        write_atomically({path: page(notes, f"Notes on {model.name}, checked").encode()})
+        try:
+            write_atomically({path: page(notes, f"Notes on {model.name}, checked").encode()})
+        except RecursionError:
+            raise InputError("cannot mark up the notes: they are nested too deeply") from None
     return notes.result

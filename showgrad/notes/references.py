@@ -1,5 +1,6 @@
 """Symbols with their scripts: a value of the model, at a step, perhaps an entry of it or a power."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -32,7 +33,7 @@ def _by_example(scripts: Scripts) -> Scripts:
     return scripts
 
 
-class References:
+class References(ABC):
     """The half of the translation that reads symbols. The other half, which joins them, extends it.
 
     `indices` gives the claim's name for each letter in use as an index. While `opening`, on the left of an
@@ -48,8 +49,12 @@ class References:
         self.opening = self.in_subscript = self.differentiating = self.vanishing = False
         self.depth = 0
 
-    def sum(self, tree: Sum) -> Piece:
-        raise NotImplementedError
+    @abstractmethod
+    def sum(self, tree: Sum) -> Piece: ...
+
+    @abstractmethod
+    def extent(self, size: object, ends: list[str]) -> object:
+        """How much of an axis lies between these ends."""
 
     @contextmanager
     def setting(self, **values: object) -> Iterator[None]:
@@ -222,6 +227,8 @@ class References:
 
     def keys(self, below: tuple[Tokens, ...]) -> list[syntax.Item]:
         """Subscripts one by one: ij is two of them."""
+        if not all(below):
+            raise NotJudged("a subscript is empty")
         if len(below) == 1 and all(each.kind == "name" for each in below[0]):
             below = tuple((each,) for each in below[0])
         return [item for each in below for item in syntax.items(each)]
@@ -260,9 +267,6 @@ class References:
             return Piece(str(int(found.text) - 1 + self.reading.choose("origin", "doubt", *options)))
         return found
 
-    def extent(self, size: object, ends: list[str]) -> object:
-        raise NotImplementedError
-
     def raised(self, piece: Piece, scripts: Scripts) -> Piece:
         for item in scripts.above:
             piece = self._power(piece, item)
@@ -286,13 +290,8 @@ class References:
             exponent = solid(self.sum(syntax.parse(item[marked:])))
         if not (exponent.scalar or marked) and item[0].kind == "name":
             raise NotJudged(f"the superscript {label(item)} is neither part of a name nor a number")
-        if (
-            base.square
-            and not marked
-            and exponent.scalar
-            and "." not in exponent.text
-            and "/" not in exponent.text
-        ):
+        whole = exponent.scalar and "." not in exponent.text and "/" not in exponent.text
+        if base.square and whole and not marked:
             options = ("the power acts on each entry", "the power is a matrix power")
             if not exponent.text.isdigit() or self.reading.choose(("power", text), "convention", *options):
                 return Piece(f"matrix_power({base.text}, {exponent.text})", base.shape)

@@ -94,9 +94,8 @@ class Symbols:
         self.notation = notation = Notation(self.truth.forward)
         stems = {typeset.parse(name).light.text for name in (*names.own, *names.numbers)}
         longer = {each.lower() for each in (*stems, *names.own, *given, *given.values()) if len(each) > 1}
-        self.words = {*ENTRYWISE, *OTHERS, "loss", "undefined", "otherwise", "else", "if", *longer} - {
-            "sigma"
-        }
+        self.words = {*ENTRYWISE, *OTHERS, "loss", "undefined", "otherwise", "else", "if", *longer}
+        self.words.discard("sigma")
         self.values: dict[Key, str] = {}
         self.numbers: dict[Key, str] = {}
         self.functions: dict[Key, str] = {}
@@ -120,16 +119,18 @@ class Symbols:
             for call in each.expr.atoms(Function)
         }
         self.activations = sorted(calls & {"sigmoid", "tanh", "relu", "gelu", "silu", "softplus"})
-        self.indices = {
-            *(each for each in ("tau", *"lmns") if (each, (), "", "") not in self.values),
-            *"ijkt",
-            *(
-                key[0]
-                for key, name in self.numbers.items()
-                if names.numbers[name].is_integer and names.numbers[name].free_symbols
-            ),
-            *"TN",
-        } - {key[0] for key, name in self.numbers.items() if name in self.truth.model.constants}
+        self.indices = self._indices()
+
+    def _indices(self) -> set[str]:
+        """The letters that may count steps or entries, and those of the sizes."""
+        letters = {*"ijktTN", *(each for each in ("tau", *"lmns") if (each, (), "", "") not in self.values)}
+        constants = set()
+        for (stem, *_), name in self.numbers.items():
+            if name in self.truth.model.constants:
+                constants.add(stem)
+            elif self.names.numbers[name].is_integer and self.names.numbers[name].free_symbols:
+                letters.add(stem)
+        return letters - constants
 
     def key(self, tex: str) -> Key | None:
         with suppress(NotJudged):

@@ -26,7 +26,7 @@ class Typesetter:
         self.names = names
 
     def claim(self, text: str) -> str:
-        left, _, right = text.partition(" for ")[0].partition(" = ")
+        left, _, right = text.partition(" = ")
         return " = ".join(self.tex(ast.parse(each, mode="eval").body) for each in (left, right))
 
     def _variable(self, name: str, step: str | None) -> str:
@@ -44,6 +44,10 @@ class Typesetter:
         text, own = self._tex(tree)
         return rf"\left({text}\right)" if own < level else text
 
+    def _raised(self, base: ast.expr, exponent: str) -> str:
+        tex = self.tex(base, 5)
+        return f"{{{tex}}}^{{{exponent}}}" if "^" in tex else f"{tex}^{{{exponent}}}"
+
     def _tex(self, tree: ast.expr) -> tuple[str, int]:
         match tree:
             case ast.Name(id=name):
@@ -53,11 +57,11 @@ class Typesetter:
             case ast.Subscript(value=inner, slice=key):
                 return rf"\left[{self.tex(inner)}\right]_{{{self.tex(key)}}}", 5
             case ast.Attribute(value=inner, attr="T" | "mT"):
-                return rf"{{{self.tex(inner, 5)}}}^{{\top}}", 4
+                return self._raised(inner, r"\top"), 4
             case ast.BinOp(left=left, op=ast.Div(), right=right):
                 return rf"\frac{{{self.tex(left)}}}{{{self.tex(right)}}}", 4
             case ast.BinOp(left=left, op=ast.Pow(), right=right):
-                return f"{{{self.tex(left, 5)}}}^{{{self.tex(right)}}}", 4
+                return self._raised(left, self.tex(right)), 4
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 sign, level = _OPERATORS[type(op)]
                 sign = r"\," if level == 2 and (self._is_scalar(left) or self._is_scalar(right)) else sign
@@ -67,17 +71,14 @@ class Typesetter:
             case ast.Compare(left=left, ops=[op], comparators=[right]):
                 return rf"\mathbb{{I}}[{self.tex(left)} {_COMPARISONS[type(op)]} {self.tex(right)}]", 5
             case ast.Call(func=ast.Name(id="outer"), args=[left, right]):
-                return rf"{self.tex(left, 3)}\,{{{self.tex(right, 5)}}}^{{\top}}", 3
+                return self.tex(left, 3) + r"\," + self._raised(right, r"\top"), 3
             case ast.Call(func=ast.Name(id=name), args=[body, *limits]) if name.startswith("sum_"):
                 ends = "={}}}^{{{}".format(*map(self.tex, limits)) if limits else ""
                 return rf"\sum_{{{name[4:]}{ends}}} {self.tex(body, 2)}", 1
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
                 parts = [*map(self.tex, arguments), *(rf"\text{{{ast.unparse(each)}}}" for each in keywords)]
-                head = (
-                    r"\sigma"
-                    if name == "sigmoid"
-                    else rf"\operatorname{{{name.replace('_', chr(92) + '_')}}}"
-                )
+                word = name.replace("_", r"\_")
+                head = r"\sigma" if name == "sigmoid" else rf"\operatorname{{{word}}}"
                 return rf"{head}\left({', '.join(parts)}\right)", 5
             case ast.Tuple(elts=parts_) | ast.List(elts=parts_):
                 return ", ".join(map(self.tex, parts_)), 0

@@ -158,6 +158,8 @@ def test_a_gradient_that_cancels_to_zero():
         "dw = " + "-(" * 190 + "w" + ")" * 190,
         "dw = w" + " + w" * 9000,
         "dw = w\n" * 3000,
+        "dw = w;" * 6000,
+        "dw = " + "(" * 400_000,
     ],
     ids=lambda text: text[:30],
 )
@@ -262,4 +264,17 @@ def test_a_misspelt_path_and_huge_sizes_are_refused():
     with pytest.raises(sg.Error, match="cannot read absent"):
         sg.check(ridge, claims="absent.txt")
     with pytest.raises(sg.Error, match="limited to"):
-        sg.check(ridge, claims=RIGHT, sizes={"n": 10**13})
+        sg.check(ridge, claims=RIGHT, sizes={"n": 2 * 10**7})
+
+
+def test_a_wrong_claim_that_the_smallest_sizes_cannot_hold():
+    assert statuses(C["softmax_cross_entropy"], "p[1] = prod_t(dz[t])") == ["wrong"]
+
+
+def test_a_definition_that_cannot_be_evaluated():
+    assert statuses(C["rnn"], "g[t] = h[t] + b_h[T + 9]", "dx[t] = 0") == ["not judged", "wrong"]
+
+
+def test_an_update_does_not_reach_back_past_a_use():
+    result = sg.check(ridge, claims="r = X @ w - y\ndy = -2 * r\nr *= 2")
+    assert (result.wrong, result.unjudged) == ([], [3])

@@ -126,7 +126,7 @@ def test_the_command_and_the_marked_up_copy(tmp_path, capsys):
     assert status == 1 and out.endswith("5 right, 1 wrong, 2 not judged\n")
     page = copy.read_text(encoding="utf-8")
     assert "循环网络" in page and page.count('class="verdict right"') == 5
-    assert r"\mathbf" not in page and r"{h_{t - 1}}^{\top}" in page.partition('class="verdict wrong"')[2]
+    assert r"\mathbf" not in page and r"h_{t - 1}^{\top}" in page.partition('class="verdict wrong"')[2]
     assert "<script" not in page and "javascript:" not in page and max(page) < "\U000f0000"
     assert run(capsys, "rnn_linear", notes, "--html", notes)[0] == 2 and notes.read_text("utf-8") == MARKDOWN
     notes.write_text("$o_t = V h_t$")
@@ -245,3 +245,15 @@ def test_spaced_mathematics_beside_a_display():
 def test_options_of_the_wrong_type(options):
     with pytest.raises(sg.Error):
         sg.check(C["tanh"], notes="$y = x$", **options)
+
+
+def test_a_verdict_does_not_break_its_sentence(tmp_path):
+    sg.check(C["tanh"], notes="So $y = x$, as claimed.", html=tmp_path / "copy.html")
+    page = (tmp_path / "copy.html").read_text(encoding="utf-8")
+    assert page.index('class="faulty"') < page.index("as claimed.") < page.index('class="verdict wrong"')
+
+
+@pytest.mark.parametrize("text", ["$y = x$\n\n" * 10_001, ">" * 400 + " $y = x$"], ids=["long", "deep"])
+def test_documents_beyond_the_limits_are_refused(tmp_path, text):
+    with pytest.raises(sg.Error, match=r"limited|too deeply"):
+        sg.check(C["tanh"], notes=text, html=tmp_path / "copy.html")

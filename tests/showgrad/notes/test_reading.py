@@ -92,6 +92,8 @@ def test_right_as_written_and_wrong_with_a_slip(model, tex, old, new):
         (ridge, r"\frac{\partial^2 L}{\partial w^2} = 2 X^T X", "second derivative"),
         (ridge, r"\frac{\partial (w^T w)}{\partial w} = 2 w", "not the model's result"),
         ("rnn_linear", r"\nabla_{h_\tau} L = W_{qh}^T \nabla_{o_\tau} L", "last step"),
+        (ridge, r"L = (Xw)_{}", "empty"),
+        (ridge, r"\mathrm{diag}(X) = w", "left side"),
         (ridge, r"L = \int w", "cannot read"),
         (squares, grad("A") + r" = B \cdot X", "ambiguous"),
         (ridge, r"\nabla_\lambda L = 1/2 \|w\|^2", "ambiguous"),
