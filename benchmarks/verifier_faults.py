@@ -2,9 +2,9 @@
 
     python benchmarks/verifier_faults.py [--per-kind N] [MODEL...]
 
-A fault goes into the printed equations, into the equations that kernels are made from, or into generated
-code. Whether it changes the function is decided apart from the verifier, by running the faulty and the sound
-version on other inputs.
+A fault goes into the printed equations, into the equations that kernels are made from, into generated
+code, or into a compiled kernel's groups. Whether it changes the function is decided apart from the verifier,
+by running the faulty and the sound version on other inputs.
 """
 
 import argparse
@@ -23,6 +23,8 @@ import sympy
 import showgrad as sg
 from showgrad.derive import build, indexing, nodes, scalars
 from showgrad.derive.nodes import Node
+from showgrad.numeric.backends.base import executed
+from showgrad.numeric.backends.compiled.fusion import Group
 from showgrad.numeric.verification.arithmetic import Floats
 from showgrad.numeric.verification.point import Point
 from showgrad.numeric.verification.sampling import Sampler, draw_seeds
@@ -138,6 +140,17 @@ def _code_fault(derivation: Any, backend: str, tree: ast.AST, old: ast.AST, new:
     return kernel
 
 
+def _groups(kernel: Any) -> list[Group]:
+    stages = kernel._backend._schedule("fused")[0].phases[0]
+    return [task for stage in stages for task in stage.tasks if isinstance(task, Group)]
+
+
+def _group_fault(derivation: Any, place: int, tree: ast.AST, old: ast.AST, new: ast.AST) -> Any:
+    kernel = sg.kernel(derivation, "compiled")
+    _groups(kernel)[place].function = executed(ast.unparse(copy.deepcopy(tree, {id(old): new})), {})["group"]
+    return kernel
+
+
 def faults(derivation: Any) -> Iterator[Fault]:
     for place, step in enumerate(derivation.steps):
         for kind, value in _in_value(step.value):
@@ -151,6 +164,11 @@ def faults(derivation: Any) -> Iterator[Fault]:
         for old in ast.walk(tree):
             for kind, new in code_faults(old):
                 yield Fault("generated code", kind, partial(_code_fault, derivation, backend, tree, old, new))
+    for place, group in enumerate(_groups(sg.kernel(derivation, "compiled"))):
+        tree = ast.parse(group.source("group", {}))
+        for old in ast.walk(tree):
+            for kind, new in code_faults(old):
+                yield Fault("compiled code", kind, partial(_group_fault, derivation, place, tree, old, new))
 
 
 def _behaviour(kernel: Any, point: Point) -> list[Any]:

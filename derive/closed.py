@@ -207,7 +207,8 @@ class _Algebra:
             for number, part in zip(numbers, parts, strict=True)
             for each in (*(node for symbol, node in self.numbers.items() if number.has(symbol)), part)
         ]
-        return build.pointwise(times(common, total), order)
+        found = build.pointwise(times(common, total), order)
+        return indexing.reshape(found, shape) if len(shape) == 1 else found  # A number may be 1 × 1.
 
     def _chain(self, word: Word, size: tuple[Size, Size]) -> Node:
         if not word:

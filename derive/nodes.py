@@ -140,6 +140,12 @@ class Contract(Node):
     right: str
     out: str
 
+    @property
+    def summed(self) -> Shape:
+        """The sizes that the product sums over."""
+        pairs = zip(self.left, self.value.shape, strict=True)
+        return tuple(size for label, size in pairs if label not in self.out)
+
 
 Reduction: TypeAlias = Literal[
     "sum", "mean", "var", "norm", "logsumexp", "max", "min", "first_max", "first_min", "argmax", "argmin"

@@ -108,10 +108,12 @@ class _Shortener:
                 or (isinstance(each, Reduce) and each.op in ("mean", "var") and each.ndim > 0)
                 for each in operands
             ]
+            spread = any(each.shape != value.shape for each in itertools.compress(operands, summaries))
             if operands and all(summaries):
                 statistics.add(target)
-            elif any(summaries) and isinstance(value, Pointwise) and sympy.denom(value.expr) != 1:
+            elif spread and isinstance(value, Pointwise) and sympy.denom(value.expr) != 1:
                 self.standardised.append((target, value))
+        statistics &= program.needed_by(target for target, _ in self.standardised)
         self.statistics = {step.target: step.value for step in steps if step.target.of in statistics}
         self.labels: dict[Var, Node] = {}  # Gradients made of inputs and constants alone.
         for step in steps:

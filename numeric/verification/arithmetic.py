@@ -57,7 +57,7 @@ class Arithmetic(ABC):
         if function is sympy.Add:
             return functools.reduce(operator.add, map(self.rounded, arguments))
         if function is sympy.Mul:
-            return functools.reduce(operator.mul, arguments)
+            return self.rounded(functools.reduce(operator.mul, arguments))
         if function is scalars.Where:
             return np.where(self.comparable(arguments[0]) != 0, arguments[1], arguments[2])
         if function is scalars.detach:
@@ -158,6 +158,18 @@ class Noisy(Floats):
     def rounded(self, x: Array, count: int = 1) -> Array:
         growth = max(1, math.sqrt(count) / 8)
         return x * (1 + self.amplitude * growth * self.rng.uniform(-2, 2, np.shape(x)))
+
+
+class NoisyUnlessExact(Noisy):
+    """The same, but short binary fractions such as 1.5 stay as they are: their arithmetic is exact."""
+
+    def rounded(self, x: Array, count: int = 1) -> Array:
+        return np.where((np.abs(x) < 256) & (x * 256 % 1 == 0), x, super().rounded(x, count))
+
+    def reduce(self, op: str, x: Array, axes: Axes, correction: int = 0) -> Array:
+        """A kernel may divide by a count as a product with its reciprocal."""
+        found = super().reduce(op, x, axes, correction)
+        return super().rounded(found) if op in ("mean", "var") else found
 
 
 class Precise(Arithmetic):

@@ -22,7 +22,7 @@ from showgrad.derive.derivation import Derivation
 from showgrad.numeric.eager import Array
 from showgrad.numeric.oracle import Oracle
 from showgrad.numeric.verification import branches, conditioning
-from showgrad.numeric.verification.arithmetic import Floats, Noisy
+from showgrad.numeric.verification.arithmetic import Floats, Noisy, NoisyUnlessExact
 from showgrad.numeric.verification.comparison import Quantity, difference, finite, quantities
 from showgrad.numeric.verification.differences import PRECISE, Differences, affordable
 from showgrad.numeric.verification.point import Point
@@ -108,8 +108,8 @@ class Referee:
         results = self.point.results(self.point.interpret(self.derivation.program, numbers))
         return dict(zip(self.quantities, results, strict=True))
 
-    def _noisy(self, amplitude: float) -> Noisy:
-        return Noisy(amplitude, np.random.default_rng(zlib.crc32(str(self.sample).encode())))
+    def _noisy(self, amplitude: float, kind: type[Noisy] = Noisy) -> Noisy:
+        return kind(amplitude, np.random.default_rng(zlib.crc32(str(self.sample).encode())))
 
     def _noise(self, dtype: str) -> Results:
         """What rounding does to the derivation's results in this dtype."""
@@ -186,7 +186,7 @@ class Referee:
         model, point = self.derivation.model, self.point
         probes = [each.taken for each in branches.branches(model)] + branches.selections(model)
         clean = branches.choices(point.interpret(model.program, Floats()), probes)
-        numbers = self._noisy(_MARGIN * float(np.finfo(dtype).eps))
+        numbers = self._noisy(_MARGIN * float(np.finfo(dtype).eps), NoisyUnlessExact)
         trials = (
             branches.choices(point.interpret(model.program, numbers), probes) for _ in range(2 * _TRIALS)
         )

@@ -54,9 +54,7 @@ def fan_ins(model: Model) -> dict[str, sizes.Size]:
     found: dict[str, sizes.Size] = {}
     for node in walk(*(each.value for each in model.program.equations)):
         if isinstance(node, nodes.Contract):
-            summed = [
-                size for label, size in zip(node.left, node.value.shape, strict=True) if label not in node.out
-            ]
+            summed = list(node.summed)
             factors = sorted(map(_behind, reversed(node.operands)), key=lambda each: each.ndim != 2)
         elif isinstance(node, nodes.Convolution):
             summed, factors = list(node.operands[1].shape[1:]), [_behind(node.operands[1])]

@@ -18,6 +18,7 @@ from showgrad.derive.sizes import LEADING, Size
 _REACH = 1024
 """How far from the size that was wanted to look for one that fits."""
 _ROUNDS = 60
+_MOST_ELEMENTS = 10**9
 
 
 class NoSizes(InputError):
@@ -47,6 +48,10 @@ def checked_sizes(model: Model, given: Mapping[str, Any] | None) -> dict[str, in
         if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
             raise InputError(f"the size {name} must be a positive integer, not {value!r}")
         found[LEADING.name if name == "..." else name] = operator.index(value)
+    if found and (elements := cost(model, dict.fromkeys(names, 1) | found)[0]) > _MOST_ELEMENTS:
+        raise InputError(
+            f"at these sizes {model.name} holds {elements:.1e} numbers; the limit is {_MOST_ELEMENTS:.0e}"
+        )
     return found
 
 
@@ -117,12 +122,7 @@ def cost(model: Model, values: Mapping[str, int]) -> tuple[int, int]:
         products = []
         for node in everything:
             if isinstance(node, Contract):
-                summed = (
-                    size
-                    for label, size in zip(node.left, node.value.shape, strict=True)
-                    if label not in node.out
-                )
-                products.append(sympy.Mul(_elements(node), *summed))
+                products.append(sympy.Mul(_elements(node), *node.summed))
             elif isinstance(node, Solve | Determinant):
                 products.append(_elements(node.value) * node.value.shape[-1])
         _costs[model] = sympy.Add(*map(_elements, everything)), sympy.Add(*products)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
@@ -25,19 +25,31 @@ _LARGE = (1_500_000, 30_000_000)
 """The elements and multiplications of the sample that is to reach threaded code."""
 _SCALES = (10.0, 0.01, 100.0, 1e-4, 1e3, 1e-7, 1e4, 1e-14, 0.0)
 """Where to look for a branch that ordinary inputs do not take."""
+_FAR = (30.0, 3000.0)
+"""Scales at which functions saturate, and at which exponentials overflow."""
+_FAR_WORK = 2000
+"""The size of those samples. mpmath settles most of them."""
 _MIXTURES = 60
 
 
 @dataclass(frozen=True)
 class Case:
-    """A sample, and what is right at its point."""
+    """A sample, and what is right at its point. One that is `far` lies where PyTorch loses its tails."""
 
     sample: Sample
     referee: Referee
+    far: bool = False
 
     @property
     def point(self) -> Point:
         return self.referee.point
+
+
+def _has_reference(case: Case) -> bool:
+    """For inputs that were not chosen to suit the function, which PyTorch may refuse."""
+    with contextlib.suppress(OracleError):
+        return case.referee.usable
+    return False
 
 
 class Survey:
@@ -156,7 +168,7 @@ class Survey:
         yield self._large(), 1, 1.0, "contiguous"
 
     def cases(self) -> Iterator[Case]:
-        """The ordinary samples, one that lands on kinks, and then any that it takes to visit every branch."""
+        """The ordinary samples, far ones, some on zeros and kinks, and any more that branches need."""
         first: Binding | None = None
         small = []
         for wanted, axes, scale, layout in self._schedule():
@@ -176,8 +188,15 @@ class Survey:
                 yield self._visited(case)
             else:
                 self.missing += 1
-        if first and self.kinked:
-            yield from self._on_kinks([first, first, max(small, key=self._work, default=first)])
+        if first is None:
+            return
+        tiny = [each for each in small if self._work(each) <= _FAR_WORK]
+        if not conditioning.inverted(self.model):  # Far out, and among zeros, its matrices are singular.
+            yield from self._far(max(tiny, key=self._work, default=first))
+        elif not self.kinked:
+            return
+        yield from self._on_kinks([first, first] * self.kinked + [max(small, key=self._work, default=first)])
+        if self.kinked:
             yield from self._further(first)
 
     def _without_ones(self, binding: Binding, scale: float, layout: str) -> Case | None:
@@ -214,11 +233,17 @@ class Survey:
     def _work(self, binding: Binding) -> int:
         return sum(sizing.cost(self.model, binding.sizes))
 
+    def _far(self, binding: Binding) -> Iterator[Case]:
+        for scale in _FAR:
+            inputs = self.sampler.draw(binding, self.sampler.uniform("normal", scale), self.rng)
+            if _has_reference(case := self._case(binding, inputs, scale, "contiguous")):
+                yield self._kept(replace(case, far=True))
+
     def _on_kinks(self, bindings: list[Binding]) -> Iterator[Case]:
         for binding in bindings:
             inputs = self.sampler.draw(binding, self.sampler.uniform("ties"), self.rng)
             case = self._case(binding, inputs, 1.0, "contiguous", ties=True)
-            if case.referee.usable:
+            if _has_reference(case):
                 yield self._visited(self._kept(case))
 
     def _new_branches(self, point: Point) -> list[Branch]:
@@ -259,5 +284,5 @@ class Survey:
             referee = Referee(
                 self.derivation, oracle or self.oracle, case.point.rounded(dtype), case.sample, self.trusted
             )
-            latest = self._rounded[dtype, oracle] = Case(case.sample, referee)
+            latest = self._rounded[dtype, oracle] = replace(case, referee=referee)
         return latest

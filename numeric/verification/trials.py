@@ -23,7 +23,13 @@ from showgrad.numeric.verification.verdict import Check, Mismatch
 _FIRST_CALL = "value_and_vjp"
 _REDRAWS = 5
 """How often a sample is replaced because rounding may have put an element on the other side of a kink."""
-_APPEALS = {"pytorch": "PyTorch itself is off", "rounding": "rounding explains a larger gap"}
+_APPEALS = {
+    "pytorch": "PyTorch itself is off in {}",
+    "rounding": "rounding explains a larger gap in {}",
+    "overflow": "{} more set aside, where PyTorch overflows too",
+    "kink": "{} more set aside, within rounding of a kink",
+    "tails": "{} more, far out, agree with the derivation alone",
+}
 _SETTLED = 4
 """How many wrong results of one sample mpmath is asked about."""
 
@@ -42,6 +48,11 @@ def _array(value: Any) -> Array:
     return np.array(value.detach().cpu().numpy() if torch.is_tensor(value) else value)
 
 
+def _halved(gradients: dict[str, Any]) -> dict[str, Array]:
+    """What gradients would have been, had the incoming one not been multiplied by -2."""
+    return {name: (array := _array(each)) / array.dtype.type(-2) for name, each in gradients.items()}
+
+
 @dataclass
 class Trial:
     """Gathers one line of evidence. `oracle` stands in for the user's function, where it is given."""
@@ -57,6 +68,7 @@ class Trial:
     breakage: str = ""
 
     def _given(self, value: Array, layout: str) -> Any:
+        value = np.asarray(value)
         value = value.astype(self.dtype) if value.dtype.kind == "f" else value
         return (
             _tensor(value, layout, self.device)
@@ -70,13 +82,19 @@ class Trial:
         inputs = {name: self._given(value, layout) for name, value in point.inputs.items()}
         seeds = [self._given(each, layout) for each in point.seeds]
         dy = tuple(seeds) if kernel.model.returns_tuple else seeds[0]
-        yield (_FIRST_CALL, *kernel.value_and_vjp(dy, **inputs))
+        yield (_FIRST_CALL, *(fused := kernel.value_and_vjp(dy, **inputs)))
         value, pullback = kernel.vjp(**inputs)
-        yield "vjp", value, pullback(dy)
+        yield "vjp", value, (gradients := pullback(dy))
         yield "a plain call", kernel(**inputs), None
         with suppress(SingularError):
             kernel.vjp(**{name: x if name in _indices(case) else x * 0 for name, x in inputs.items()})
-        yield "a pullback's second call", value, pullback(dy)
+        others = [self._given(-2 * each, layout) for each in point.seeds]  # This factor rounds nothing.
+        other = tuple(others) if kernel.model.returns_tuple else others[0]
+        yield "a pullback's second call", value, _halved(pullback(other))
+        again, doubled = kernel.value_and_vjp(other, **inputs)
+        yield "a repeated call", again, _halved(doubled)
+        yield "earlier results, after later calls", value, gradients
+        yield ("earlier results, after later calls", *fused)
         if kernel.derivation.scalar:
             value, gradients = kernel.value_and_grad(**inputs)
             yield "value_and_grad", value, {name: each * seeds[0].sum() for name, each in gradients.items()}
@@ -119,15 +137,20 @@ class Trial:
             return
         overflows = self.dtype == "float32" and not all(np.isfinite(got).all() for *_, got in results)
         if overflows and referee.overflows_float32():
+            self.appeals["overflow"] += 1
             return
         judgements = [(call, each, referee.judge(each, got, self.dtype)) for call, each, got in results]
         wrong = {each: (call, found) for call, each, found in reversed(judgements) if found.mismatch}
         if wrong and survey.kinked and referee.near_kink(self.dtype):
             if case.sample.ties or (not redraws and self.dtype == "float32" and referee.pytorch_flips()):
+                self.appeals["kink"] += 1
                 return
             if redraws and (again := survey.found(case.point.binding, 1.0, case.sample.layout)):
                 self.run(again, survey, redraws - 1)
                 return
+        if wrong and case.far and all(found.as_derived for *_, found in judgements):
+            self.appeals["tails"] += 1
+            return
         if (
             wrong
             and case.sample.ties
@@ -163,7 +186,7 @@ class Trial:
             return Check("pytorch", subject, "inconclusive", finding, self.kernel.backend, self.dtype)
         finding = f"relative error {max(self.errors.values()):.1e} over {self.judged} samples"
         for cause, words in _APPEALS.items():
-            finding += f"; {words} in {self.appeals[cause]}" if self.appeals[cause] else ""
+            finding += f"; {words.format(self.appeals[cause])}" if self.appeals[cause] else ""
         return Check("pytorch", subject, "passed", finding, self.kernel.backend, self.dtype, self.errors)
 
 

@@ -140,3 +140,10 @@ def test_the_command_line_takes_derivatives(capsys, tmp_path):
     assert "no input 'Y'" in capsys.readouterr().err
     assert run("show", "tanh", "--hessian", "x") == 2
     assert "needs a scalar result" in capsys.readouterr().err
+
+
+def test_a_closed_form_with_a_one_by_one_factor():
+    text = "(c @ inv(r) @ c.T @ A) @ (A.T @ u - 3 * v)"
+    model = sg.formula(text, r="1 1", c="n 1", A="n m", u="n", v="m")
+    assert "u" in sg.differentiate(model).closed_forms
+    assert sg.verify(model, backend="numpy", dtype="float64").ok

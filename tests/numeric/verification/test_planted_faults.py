@@ -20,4 +20,5 @@ def test_every_planted_fault_fails(name, kinds):
     assert [(fault.place, fault.kind) for fault, outcome in found if outcome == "missed"] == []
     caught = [fault for fault, outcome in found if outcome == "caught"]
     assert {fault.kind for fault in caught} >= kinds
-    assert {fault.place for fault in caught} == {"printed equations", "evaluated equations", "generated code"}
+    places = {"printed equations", "evaluated equations", "generated code", "compiled code"}
+    assert {fault.place for fault in caught} == places
