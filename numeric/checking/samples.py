@@ -117,7 +117,7 @@ class Samples:
         """Samples of many sizes and scales, and any that it takes to go both ways through every condition."""
         found: list[Sample | None] = [self.first]
         schedule = [
-            (self._distinct(2), 2, 0.3, 100.0),
+            (self._distinct(2), 2, 0.3, 1e5),
             (self._sizes([3], 3), 1, 2.0, 1.0),
             (self._distinct(1), 1, 1.0, 1.0),
             (self._sizes([1], 1), 1, 1.0, 1.0),

@@ -241,3 +241,7 @@ def test_a_surplus_gradient_fails_as_it_does_under_autograd():
             return 2 * dy, dy
 
     assert "2 gradients for 1" in str(sg.check(sg.formula("2 * x", x="n"), backward=Twice))
+
+
+def test_a_gradient_that_is_clipped_far_out():
+    assert sg.check(layer, backward=changed("W", lambda dW: np.clip(dW, -1e3, 1e3))).wrong == ["W"]
