@@ -197,10 +197,8 @@ class Precise(Arithmetic):
         limit = context.mpf(10) ** 300
 
         def real(*values: Any) -> Any:
-            if (
-                function not in (sympy.Pow, sympy.log) and abs(values[0]) > limit
-            ):  # exp(exp(exp(x))) never ends.
-                values = (values[0] * context.inf,)
+            if function is not sympy.log and abs(values[-1]) > limit:  # exp(exp(exp(x))) never ends.
+                values = (*values[:-1], values[-1] * context.inf)
             try:
                 result = exact(*values)
             except ZeroDivisionError:

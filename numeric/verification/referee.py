@@ -73,7 +73,7 @@ class Referee:
     def _pytorch32(self) -> Results:
         return self._autograd("float32")
 
-    def _is_finite(self, gradients: bool = True) -> bool:
+    def is_finite(self, gradients: bool = True) -> bool:
         return all(
             np.isfinite(value).all() for each, value in self.pytorch.items() if gradients or not each.input
         )
@@ -94,9 +94,9 @@ class Referee:
         """
         if not conditioning.invertible(self.point):
             return False
-        if self._is_finite():
+        if self.is_finite():
             return True
-        if not (self.trusted and self._is_finite(gradients=False) and self.affordable):
+        if not (self.trusted and self.is_finite(gradients=False) and self.affordable):
             return False
         defined = all(np.isfinite(each).all() for each in self._derived.values())
         return defined and vouches(self.derivation, self.point, self.sample.number)

@@ -48,7 +48,7 @@ class Case:
 def _has_reference(case: Case) -> bool:
     """For inputs that were not chosen to suit the function, which PyTorch may refuse."""
     with contextlib.suppress(OracleError):
-        return case.referee.usable
+        return (not case.far or case.referee.is_finite()) and case.referee.usable
     return False
 
 
@@ -236,8 +236,8 @@ class Survey:
     def _far(self, binding: Binding) -> Iterator[Case]:
         for scale in _FAR:
             inputs = self.sampler.draw(binding, self.sampler.uniform("normal", scale), self.rng)
-            if _has_reference(case := self._case(binding, inputs, scale, "contiguous")):
-                yield self._kept(replace(case, far=True))
+            if _has_reference(case := replace(self._case(binding, inputs, scale, "contiguous"), far=True)):
+                yield self._kept(case)
 
     def _on_kinks(self, bindings: list[Binding]) -> Iterator[Case]:
         for binding in bindings:

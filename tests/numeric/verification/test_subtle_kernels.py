@@ -73,3 +73,8 @@ def test_an_unchanged_kernel_passes():
 def test_sizes_that_would_exhaust_memory_are_refused():
     with pytest.raises(sg.InputError, match="the limit is"):
         sg.verify(sg.catalog["rnn"], sizes={"B": 10**9})
+
+
+@pytest.mark.parametrize("text", ["tanh(exp(x @ W))", "sigmoid(x) ** exp(x @ W)", "sin(x @ W * x)"])
+def test_a_function_that_overflows_or_oscillates_far_out_still_passes(text):
+    assert sg.verify(sg.formula(text, x="n", W="n n"), backend="numpy").ok
