@@ -87,7 +87,7 @@ def _by_position(function: Callable[[Expr, Expr], Expr], shape: Shape) -> Node:
 @spelled("eye", "sg np torch")
 @spelled("identity", "np")
 def eye(n: Value, m: Value = None, /, *, dtype: Value = None, device: Value = None) -> Node:
-    shape = as_shape(n, n if m is None else m)
+    shape = as_size(n), as_size(n if m is None else m)
     return _typed(_by_position(lambda i, j: as_number(Equal(i, j)), shape), dtype)
 
 

@@ -84,7 +84,7 @@ def expression(rng, depth):
 
 
 def formulas(count):
-    rng = random.Random(0)
+    rng = random.Random(int(os.environ.get("SHOWGRAD_FORMULAS_SEED", "0")))
     for _ in range(count):
         text = expression(rng, rng.randint(1, 3))
         cut = rng.randrange(len(text))
