@@ -1,21 +1,26 @@
 """The torch back end: the numpy back end's module in PyTorch's spelling, run on the inputs' device."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from showgrad.derive.errors import InputError
 from showgrad.derive.sizes import Expr
-from showgrad.numeric.arguments import Arrays, Case, real_type
+from showgrad.numeric.arguments import Arrays, Case, check_bounds, real_type
 from showgrad.numeric.backends import torch_helpers
 from showgrad.numeric.backends.base import NUMPY_ARRAYS, Backward, NumPyBackend, Values
 from showgrad.numeric.backends.module import Module
 from showgrad.numeric.backends.operations import Operations
 from showgrad.numeric.backends.printing import Code, ScalarPrinter, wrapped
 from showgrad.numeric.plan.values import Value
+
+T = TypeVar("T")
+_MOST_FETCHED = 1 << 16
+"""Up to this many indices are checked on the host, since one copy takes less time than a few launches."""
 
 
 class TorchPrinter(ScalarPrinter):
@@ -26,7 +31,7 @@ class TorchPrinter(ScalarPrinter):
         return Code(f"{wrapped(code)}.to(dtype)")
 
     def as_array(self, code: str) -> Code:
-        return Code(f"torch.tensor({code}, **like)")
+        return Code(f"number({code}, **like)")
 
     def _power(self, base: Expr, exponent: Expr) -> str:
         if self.is_array(exponent) and not self.is_array(base):
@@ -59,7 +64,7 @@ class TorchModule(Module):
     imports = "import torch"
     helpers = torch_helpers
     dialect = TorchOperations
-    decorators = ("@torch.no_grad()",)
+    decorators: tuple[str, ...] = ("@torch.no_grad()",)
 
     def copy(self, code: str) -> str:
         return f"{wrapped(code)}.clone(memory_format=torch.contiguous_format)"
@@ -90,14 +95,26 @@ class Tensors(Arrays):
         if not isinstance(value, torch.Tensor):
             array = super().given(name, value)
             dtype = real_type(name, array.dtype.name)
-            return torch.from_numpy(np.array(array, "int64" if "uint" in dtype else dtype, order="C")).to(
-                self.device
-            )
-        if value.device != self.device and value.ndim:
+            value = torch.from_numpy(np.array(array, "int64" if "uint" in dtype else dtype, order="C"))
+        elif value.device != self.device and value.ndim:
             raise InputError(f"{name} is on the device {value.device}, but other inputs are on {self.device}")
         if value.layout != torch.strided:
             raise InputError(f"{name} is a sparse tensor; a kernel takes dense ones")
+        if value.device != self.device and not value.ndim:  # A copy from the host would wait for the device.
+            return torch.full((), value.item(), dtype=value.dtype, device=self.device)
         return value.detach().to(self.device)
+
+    def check_bounds(self, case: Case, arrays: Values) -> None:
+        """On a GPU this waits for the indices. A caller's CUDA graph cannot, so there the device asserts."""
+        if self.device.type != "cuda":
+            check_bounds(case, arrays)
+        elif case.bounds and torch.cuda.is_current_stream_capturing():
+            for place, _, classes, skip in case.bounds:
+                inside = (arrays[place] >= 0) & (arrays[place] < classes)
+                torch._assert_async((inside if skip is None else inside | (arrays[place] == skip)).all())
+        else:
+            few = {place for place, *_ in case.bounds if arrays[place].numel() <= _MOST_FETCHED}
+            check_bounds(case, [a.cpu().numpy() if place in few else a for place, a in enumerate(arrays)])
 
     def type_of(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")
@@ -120,9 +137,16 @@ def _arrays(tensors: Values) -> Values:
     return [each.numpy() for each in tensors]
 
 
-def _without_autocast(device: str) -> AbstractContextManager[Any]:
-    active = torch.amp.autocast_mode.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    return torch.autocast(device, enabled=False) if active else nullcontext()
+def _called(device: torch.device, function: Callable[..., T], *arguments: Any) -> T:
+    """Outside autocast, and with the device current: Triton launches there, wherever the tensors are."""
+    kind = device.type
+    if kind == "cuda" and device.index != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            return _called(device, function, *arguments)
+    if torch.amp.autocast_mode.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+        with torch.autocast(kind, enabled=False):
+            return function(*arguments)
+    return function(*arguments)
 
 
 class TorchBackend(NumPyBackend):
@@ -135,23 +159,15 @@ class TorchBackend(NumPyBackend):
 
     def forward(self, case: Case, inputs: Values) -> Values:
         if isinstance(inputs[0], torch.Tensor):
-            with _without_autocast(inputs[0].device.type):
-                return super().forward(case, inputs)
+            return _called(inputs[0].device, super().forward, case, inputs)
         return _arrays(self.forward(case, _tensors(inputs)))
 
     def vjp(self, case: Case, inputs: Values) -> tuple[Values, Backward]:
         if not isinstance(inputs[0], torch.Tensor):
             outputs, on_tensors = self.vjp(case, _tensors(inputs))
             return _arrays(outputs), lambda seeds: _arrays(on_tensors(_tensors(seeds)))
-        device = inputs[0].device.type
-        with _without_autocast(device):
-            outputs, backward = super().vjp(case, inputs)
-
-        def in_own_precision(seeds: Values) -> Values:
-            with _without_autocast(device):
-                return backward(seeds)
-
-        return outputs, in_own_precision
+        outputs, backward = _called(inputs[0].device, super().vjp, case, inputs)
+        return outputs, partial(_called, inputs[0].device, backward)
 
 
 BACKEND = TorchBackend

@@ -3,6 +3,11 @@
 import torch
 
 
+def number(value: float, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """`torch.tensor` would wait for the device, and `torch.full` refuses to round to infinity."""
+    return torch.ones((), dtype=dtype, device=device) * float(value)
+
+
 def sigmoid(x: torch.Tensor) -> torch.Tensor:
     """`torch.sigmoid` drops to zero early, where x σ(x) is still an ordinary number."""
     odds = torch.exp(x.clamp(max=40))
@@ -43,10 +48,10 @@ def windows(x: torch.Tensor, axis: int, length: int, stride: int, dilation: int)
 
 def fold(x: torch.Tensor, shape: tuple[int, ...], axis: int, stride: int, dilation: int) -> torch.Tensor:
     """The transpose of taking windows: where they overlap, they add."""
-    out = x.new_zeros(shape)
-    for tap in range(x.shape[-1]):
-        place = slice(tap * dilation, tap * dilation + x.shape[axis] * stride, stride)
-        out[(slice(None),) * axis + (place,)] += x[..., tap]
+    length = dilation * (x.shape[-1] - 1) + 1
+    if dilation > 1:
+        x = embed(x, (*x.shape[:-1], length), (*[slice(None)] * (x.ndim - 1), slice(0, length, dilation)))
+    out: torch.Tensor = torch.ops.aten.unfold_backward(x, shape, axis, length, stride)
     return out
 
 
@@ -58,10 +63,12 @@ def places(index: torch.Tensor, batch: int) -> tuple[torch.Tensor, ...]:
 
 def gather(table: torch.Tensor, index: torch.Tensor, batch: int, skip: int | None = None) -> torch.Tensor:
     """`out[b, p] = table[b, index[b, p]]`, or zero where the index is `skip`."""
-    if skip is None:
-        return table[places(index, batch)].clone()
-    found = table[places(torch.where(index == skip, 0, index), batch)]
-    return torch.where((index == skip).reshape(index.shape + (1,) * (found.ndim - index.ndim)), 0, found)
+    rest = table.shape[batch + 1 :]
+    if skip is not None:
+        found = gather(table, torch.where(index == skip, 0, index), batch)
+        return torch.where((index == skip).reshape(index.shape + (1,) * len(rest)), 0, found)
+    flat = index.reshape(*index.shape[:batch], -1, *[1] * len(rest))
+    return table.gather(batch, flat.expand(*table.shape[:batch], -1, *rest)).reshape(index.shape + rest)
 
 
 def scatter(

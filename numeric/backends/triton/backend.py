@@ -1,20 +1,20 @@
 """The Triton back end: the torch back end's module, with its pointwise work and row reductions fused."""
 
-from collections.abc import Callable
-from functools import partial
+from functools import cached_property
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from showgrad.derive.derivation import Derivation
 from showgrad.derive.errors import InputError
-from showgrad.numeric.backends.operations import Operations
+from showgrad.numeric.arguments import Case
+from showgrad.numeric.backends.base import Backward, Values
 from showgrad.numeric.backends.printing import Names
-from showgrad.numeric.backends.statements import Statements, suggested_name
 from showgrad.numeric.backends.torch_backend import TorchBackend, TorchModule
-from showgrad.numeric.backends.triton.groups import Fused, group
-from showgrad.numeric.backends.triton.kernels import TritonKernel
+from showgrad.numeric.backends.triton.rewriting import rewritten
+from showgrad.numeric.backends.triton.statements import TritonStatements
 from showgrad.numeric.plan.plan import Plan
-from showgrad.numeric.plan.values import Value
 
 _IMPORTS = """\
 import torch
@@ -22,65 +22,40 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from showgrad.numeric.backends.triton import library"""
-
-
-class TritonStatements(Statements):
-    """A kernel's results are allocated first. One that is kept for all steps is written where it is kept."""
-
-    def __init__(
-        self, sources: list[str], plan: Plan, dialect: type[Operations], names: Names, *others: Any
-    ) -> None:
-        self.sources, self.names, self.kernels = sources, names, group(plan)
-        super().__init__(plan, dialect, names, *others)
-
-    def _is_inlined(self, value: Value) -> bool:
-        return value not in self.kernels and super()._is_inlined(value)
-
-    def _assignment(self, value: Value, target: str, code: Callable[[Value], str]) -> str:
-        if value not in self.kernels:
-            return super()._assignment(value, target, code)
-        return "\n".join(self._launch(fused)) if (fused := self.kernels[value]).members[-1] is value else ""
-
-    def _launch(self, fused: Fused) -> list[str]:
-        loop = self.plan.loop_of.get(fused.members[0])
-        operations, held = (self._stepper(loop), self.steps) if loop else (self.all_steps, self.arrays)
-        kernel = TritonKernel(fused, operations, self.numbers)
-        name = self.names.new(f"{'vjp' if self.plan.seeds else 'forward'}_{suggested_name(fused.stores[-1])}")
-        self.sources.append(kernel.source(name))
-        places = {
-            held[each]: f"{self.arrays[each]}[t]" if loop and each in self.arrays else operations.empty(each)
-            for each in fused.stores
-        }
-        return [*(f"{each} = {place}" for each, place in places.items()), *kernel.launch(name, list(places))]
-
-    def lines(self, backward: bool) -> list[str]:
-        lines = []
-        for text in super().lines(backward):
-            indent = text.removesuffix(text.lstrip())
-            lines += [indent + line for line in text.lstrip().splitlines()]
-        return lines
+from showgrad.numeric.backends.triton import launches, library"""
 
 
 class TritonModule(TorchModule):
+    """`passes` holds the statements of `forward` and of `vjp`, once they are printed."""
+
     library = "PyTorch and Triton"
     imports = _IMPORTS
+    decorators = ()
 
     def __init__(self, derivation: Derivation) -> None:
         super().__init__(derivation)
-        self.reserved.add("library")
-        self.sources: list[str] = []
-        self.statements = partial(TritonStatements, self.sources)
+        self.reserved |= {"launches", "library"}
+        self.passes: list[TritonStatements] = []
+
+    def statements(self, *arguments: Any) -> TritonStatements:
+        self.passes.append(TritonStatements(*arguments))
+        return self.passes[-1]
+
+    def _body(self, plan: Plan, names: Names, parameters: list[str]) -> list[str]:
+        return super()._body(rewritten(plan), names, parameters)
 
     def source(self) -> str:
         host = super().source().rstrip()
-        return "\n\n\n".join([host, *self.sources]) + "\n"
+        return "\n\n\n".join([host, *(text for each in self.passes for text in each.sources)]) + "\n"
+
+
+class _Printed(NamedTuple):
+    source: str
+    borrowed: list[bool]
 
 
 class TritonBackend(TorchBackend):
     """On CPU tensors and on NumPy arrays, the kernels run under Triton's interpreter."""
-
-    module = TritonModule
 
     def __init__(self, derivation: Derivation) -> None:
         if find_spec("triton") is None:
@@ -88,6 +63,28 @@ class TritonBackend(TorchBackend):
                 "the triton back end needs Triton: install showgrad[gpu], or use the torch back end"
             )
         super().__init__(derivation)
+
+    @cached_property
+    def _printed(self) -> _Printed:
+        module = TritonModule(self.derivation)
+        source, (_, vjp) = module.source(), module.passes
+        return _Printed(source, [a in vjp.borrowed for a in vjp.plan.inputs])
+
+    @cached_property
+    def source(self) -> str:
+        return self._printed.source
+
+    def vjp(self, case: Case, inputs: Values, borrows: bool = False) -> tuple[Values, Backward]:
+        """A pullback that `borrows` may read the inputs themselves, which must then stay as they are."""
+        if not borrows and isinstance(inputs[0], torch.Tensor):
+            inputs = [
+                a.clone() if read else a for a, read in zip(inputs, self._printed.borrowed, strict=True)
+            ]
+        return super().vjp(case, inputs)
+
+    def value_and_vjp(self, case: Case, inputs: Values, seeds: Values) -> tuple[Values, Values]:
+        outputs, backward = self.vjp(case, inputs, borrows=True)
+        return outputs, backward(seeds)
 
 
 BACKEND = TritonBackend

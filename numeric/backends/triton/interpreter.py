@@ -14,10 +14,11 @@ from unittest import mock
 import torch
 import triton.language as tl
 from triton.language.extra import libdevice
-from triton.runtime.interpreter import InterpretedFunction, TensorHandle
+from triton.runtime.interpreter import InterpretedFunction, InterpreterBuilder, TensorHandle
 from triton.runtime.jit import JITFunction
 
 from showgrad.derive.scalars import PRIMITIVES
+from showgrad.numeric.backends.triton import library
 
 _one_at_a_time = threading.Lock()
 """The interpreter changes Triton's modules while it runs."""
@@ -39,18 +40,36 @@ _LIBDEVICE = {name: _on_the_cpu(name) for name in _NAMES if hasattr(libdevice, n
 @cache
 def _interpreted(function: Callable[..., Any]) -> Any:
     function.__globals__["_core"] = tl.core  # The interpreter takes over the modules that a kernel can see.
-    return InterpretedFunction(function)
+    interpreted = InterpretedFunction(function)
+    interpreted.rewrite()
+    return interpreted
 
 
 def _inlined(function: Any, *arguments: Any, **named: Any) -> Any:
     return function.fn(*arguments, **named)
 
 
-def interpret(kernel: Any, grid: tuple[int], arguments: list[Any]) -> None:
+def _range(*bounds: Any) -> range:
+    """Triton 3.6 cannot make integers of its own numbers under NumPy 2.4."""
+    return range(*(each.handle.data.item() if isinstance(each, tl.tensor) else each for each in bounds))
+
+
+def _binary(*arguments: Any, own: Callable[..., Any] = InterpreterBuilder.binary_op) -> Any:
+    """The interpreter gives a comparison its operands' type, and then spreads a truth value as a float."""
+    result = own(*arguments)
+    return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+
+def interpret(kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
+    with _one_at_a_time:
+        interpreted = _interpreted(kernel.fn)
     with (
         _one_at_a_time,
         mock.patch.object(JITFunction, "__call__", _inlined),
+        mock.patch.object(InterpreterBuilder, "binary_op", _binary),
         mock.patch.dict(vars(libdevice), _LIBDEVICE),
+        mock.patch.dict(kernel.fn.__globals__, range=_range),
+        mock.patch.dict(vars(library), range=_range),
         warnings.catch_warnings(action="ignore"),  # Elements beyond the edge of an array may overflow.
     ):
-        _interpreted(kernel.fn)[grid](*arguments)
+        interpreted[grid](*arguments)

@@ -1,53 +1,18 @@
-"""What a generated module calls: the launcher, and functions that Triton lacks or that would lose a NaN."""
+"""What generated kernels call: a row's product, and functions that Triton lacks or that would lose a NaN."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 from triton.language.extra import libdevice
-
-from showgrad.derive.errors import InputError
-
-TILE = 1024
-"""The elements that one program holds at a time."""
-OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
-"""Products and sums round one by one, and underflow is gradual, as on the CPU."""
 
 _jit: Callable[[Callable[..., Any]], Any] = triton.jit
 
 
-def launch(
-    kernel: Any, shape: Sequence[int], *tensors: Tensor, sizes: Sequence[int] = (), reduces: bool = False
-) -> None:
-    """Run a kernel over `shape`, as rows of its last axis. To reduce a row, one program walks all of it."""
-    rows, columns = math.prod(shape[:-1]), shape[-1]
-    across = min(1 << (columns - 1).bit_length(), TILE)
-    down = TILE // across
-    grid = (-(-rows // down) * (1 if reduces else -(-columns // across)),)
-    strided = [each for tensor in tensors for each in (tensor, *tensor.stride())]
-    run(kernel, grid, [*strided, *sizes, *shape[1:-1], rows, columns, down, across])
-
-
-def run(kernel: Any, grid: tuple[int], arguments: list[Any]) -> None:
-    device = arguments[0].device
-    if device.type == "cuda":
-        with torch.cuda.device(device):  # Triton launches on the current device, wherever the tensors are.
-            kernel[grid](*arguments, **OPTIONS)
-    elif device.type == "cpu":
-        from showgrad.numeric.backends.triton.interpreter import interpret
-
-        interpret(kernel, grid, arguments)
-    else:
-        raise InputError(f"the triton back end does not run on {device}; use the torch back end")
-
-
 @_jit
 def positions(block: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
-    return block.to(tl.int64) * COUNT + tl.arange(0, COUNT)
+    return tl.cast(block, tl.int64) * COUNT + tl.arange(0, COUNT)
 
 
 @_jit
@@ -100,3 +65,47 @@ def row_max(x: tl.tensor) -> tl.tensor:
 @_jit
 def row_min(x: tl.tensor) -> tl.tensor:
     return tl.min(x, 1, keep_dims=True) + row_sum(tl.where(x != x, x, 0))
+
+
+@_jit
+def store_columns(shares: tl.tensor, x: tl.tensor, column: tl.tensor, columns: tl.tensor) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    tl.store(shares + row * columns + column, tl.sum(x, 0, keep_dims=True), column < columns)
+
+
+@_jit
+def store_sum(shares: tl.tensor, x: tl.tensor, block: tl.tensor, blocks: tl.tensor) -> None:
+    tl.store(shares + tl.program_id(0).to(tl.int64) * blocks + block, tl.sum(tl.sum(x, 1), 0))
+
+
+@_jit
+def product(
+    t: tl.tensor,
+    x_at: tl.tensor,
+    w_at: tl.tensor,
+    y_at: tl.tensor,
+    x_step: tl.tensor,
+    x_row: tl.tensor,
+    y_step: tl.tensor,
+    y_row: tl.tensor,
+    x_column: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    depth: tl.tensor,
+    blocks: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """One row of `y[t] = x[t] @ w`. The contiguous `w` is `depth` tiles down and `blocks` across."""
+    x_at += tl.cast(t, tl.int64) * x_step + tl.program_id(0).to(tl.int64) * x_row
+    y_at += tl.cast(t, tl.int64) * y_step + tl.program_id(0).to(tl.int64) * y_row
+    for block in range(blocks):
+        column = block * COLUMNS + tl.arange(0, COLUMNS)
+        total = tl.full((ROWS, COLUMNS), 0, y_at.dtype.element_ty)
+        for level in range(depth):
+            row = level * ROWS + tl.arange(0, ROWS)
+            inside = (row < rows)[:, None] & (column < columns)[None, :]
+            w = tl.load(w_at + row[:, None] * columns + column[None, :], inside, 0)
+            x = tl.load(x_at + row * x_column, row < rows, 0)
+            total = tl.fma(w, tl.broadcast_to(x[:, None], w.shape), total)
+        tl.store(y_at + column, tl.sum(total, 0), column < columns)

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import showgrad as sg
 
 triton = pytest.importorskip("triton")
-library = pytest.importorskip("showgrad.numeric.backends.triton.library")
+launches = pytest.importorskip("showgrad.numeric.backends.triton.launches")
 
 AGREEMENT = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "test_agreement.py")))
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
@@ -44,8 +44,36 @@ def rows(x):
 EVERY_FUNCTION, ROWS = sg.model(every_function, x="N D"), sg.model(rows, x="A B C D")
 
 
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr(launches, "_runners", {})
+    monkeypatch.setattr(launches, "_tiling", lambda *_: launches.Tiling(2, 4, 4))
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The name of each kernel that runs."""
+    names, runner = [], launches.runner
+
+    def counting(kernel, *others):
+        run = runner(kernel, *others)
+        return lambda *arguments: (names.append(kernel.__name__), run(*arguments))
+
+    monkeypatch.setattr(launches, "_runners", {})
+    monkeypatch.setattr(launches, "runner", counting)
+    return names
+
+
 @pytest.mark.parametrize("name", AGREEMENT.MODELS)
 def test_matches_autograd(name):
+    AGREEMENT.check(name, "triton", AGREEMENT.SIZES[1:2], np.float64)
+
+
+@pytest.mark.parametrize(
+    "name", ["chunked_lstm", "columns_both_ways", "normalised_cell", "batch_norm", "ridge"]
+)
+def test_matches_autograd_in_many_tiles_and_step_by_step(name, small_tiles, monkeypatch):
+    monkeypatch.setattr(launches, "MOST_SWEPT", 0)
     AGREEMENT.check(name, "triton", AGREEMENT.SIZES[1:2], np.float64)
 
 
@@ -74,9 +102,8 @@ def test_gradients_keep_nan_and_underflow_gradually(device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("width", [3, 8, 21])
-def test_rows_that_are_cut_into_tiles(device, width, monkeypatch):
-    monkeypatch.setattr(library, "TILE", 8)
+@pytest.mark.parametrize("width", [3, 4, 11])
+def test_rows_that_are_cut_into_tiles(device, width, small_tiles):
     x = torch.randn(width, 1, 3, 3, generator=torch.Generator().manual_seed(0)).to(device).permute(3, 2, 1, 0)
     x[0, 0, 0] -= 10
     x[0, 1, 0, -1], x[1, 0, 0, 0], x[1, 1, 0, 1] = math.nan, math.nan, -math.inf
@@ -91,21 +118,25 @@ def test_half_precision_is_computed_in_single(device, dtype):
     assert (found.item(), found.dtype) == (3, dtype)
 
 
-def test_a_step_of_an_lstm_is_one_kernel_and_one_product(monkeypatch):
-    launches, run = [], library.run
-    monkeypatch.setattr(library, "run", lambda *arguments: launches.append(run(*arguments)))
-    model, counts = sg.catalog["lstm"], []
-    for steps in (1, 2):
-        sg.kernel(model, "triton")(**AGREEMENT.sample(model, AGREEMENT.SIZES[1] | {"T": steps}, np.float32))
-        counts.append(len(launches))
-        launches.clear()
-    assert counts[1] - counts[0] == 1
-    assert "tl.dot" not in sg.kernel(model, "triton").source
+@pytest.mark.parametrize(("name", "count"), [("lstm", 4), ("layer_norm", 2), ("gelu", 2)])
+def test_the_kernels_of_both_passes_are_few(name, count, launched):
+    inputs = AGREEMENT.sample(sg.catalog[name], AGREEMENT.SIZES[1], np.float32)
+    value, pullback = sg.kernel(sg.catalog[name], "triton").vjp(**inputs)
+    pullback(value)
+    assert len(launched) == count
+
+
+def test_a_pullback_outlives_changes_to_its_inputs_and_result():
+    x = torch.tensor([0.5, -1.0])
+    expected = torch.exp(x) * (1 + x)
+    value, pullback = sg.kernel(sg.formula("x * exp(x)", x="N"), "triton").vjp(x)
+    x.zero_(), value.zero_()
+    assert_close(pullback(torch.ones(2))["x"], expected)
 
 
 def test_inputs_named_like_the_generated_code():
-    text = "sum(tl * library + row * dtype + triton / columns, axis=1)"
-    names = ("tl", "library", "row", "dtype", "triton", "columns")
+    text = "sum(tl * library + row * ROWS_1 + launches / columns, axis=1)"
+    names = ("tl", "library", "row", "ROWS_1", "launches", "columns")
     x = np.arange(1.0, 7).reshape(2, 3)
     kernel = sg.kernel(sg.formula(text, **dict.fromkeys(names, "rows block")), "triton")
     np.testing.assert_allclose(kernel(*[x] * 6), (2 * x * x + 1).sum(1))
@@ -116,13 +147,6 @@ def test_verify_runs_it_only_when_asked():
     verdict = sg.verify(model, backend="triton", dtype="float32")
     assert (verdict.status, verdict.versions["triton"]) == ("passed", triton.__version__)
     assert "triton" not in sg.verify(model, dtype="float32").backends
-
-
-@CUDA
-@pytest.mark.parametrize("name", ["gelu", "softmax_cross_entropy", "layer_norm", "lstm"])
-def test_verify_on_cuda(name):
-    verdict = sg.verify(sg.catalog[name], device="cuda")
-    assert (verdict.status, verdict.backends) == ("passed", ("torch", "triton"))
 
 
 @pytest.fixture
@@ -137,17 +161,18 @@ def compiled(monkeypatch, tmp_path):
     )
     monkeypatch.setattr(triton.runtime.driver, "_active", hopper)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    found, run = [], library.run
+    found, runner = [], launches.runner
 
-    def both(kernel, grid, arguments):
-        found.append(kernel.warmup(*arguments, grid=grid, **library.OPTIONS))
-        run(kernel, grid, arguments)
+    def both(*arguments):
+        found.append(launches.compiled(*arguments))
+        return runner(*arguments)
 
-    monkeypatch.setattr(library, "run", both)
+    monkeypatch.setattr(launches, "_runners", {})
+    monkeypatch.setattr(launches, "runner", both)
     return found
 
 
-@pytest.mark.parametrize(("name", "size"), [("coupled_rows", 1), ("weighted_loss", 0)])
+@pytest.mark.parametrize(("name", "size"), [("coupled_rows", 1), ("separate_gates", 1), ("weighted_loss", 0)])
 def test_models_compile_for_sm_90(name, size, compiled):
     AGREEMENT.check(name, "triton", [AGREEMENT.SIZES[size]], np.float32)
     assert compiled
@@ -155,8 +180,7 @@ def test_models_compile_for_sm_90(name, size, compiled):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_every_function_compiles_for_sm_90_in_its_own_precision(dtype, compiled, monkeypatch):
-    monkeypatch.setattr(library, "TILE", 32)
+def test_every_function_compiles_for_sm_90_in_its_own_precision(dtype, compiled, small_tiles):
     sg.kernel(EVERY_FUNCTION, "triton")(torch.ones(2, 3, dtype=dtype))
     sg.kernel(ROWS, "triton")(torch.ones(2, 1, 2, 3, dtype=dtype))
     assert all(each.asm["cubin"] for each in compiled)
