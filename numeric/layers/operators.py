@@ -4,10 +4,14 @@ The forward operator returns the model's outputs and then a ticket: an empty ten
 kernel's saved values. Autograd saves the ticket, so those values live exactly as long as any saved tensor
 would, also under checkpointing and `torch.compile`. The ticket only spares work. Where it has been copied,
 as by an offloading hook, the backward operator runs the forward pass again from the inputs.
+
+In a plain call on a GPU the kernel saves no copy of an input, since autograd refuses one that has changed. A
+hook that copies the inputs takes that check away, and so also voids the ticket.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -21,7 +25,8 @@ _LIBRARY = torch.library.Library("showgrad", "DEF")  # type: ignore[no-untyped-c
 _TAGS = [
     getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)
 ]
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter}
+_is_meta = attrgetter("is_meta")
 
 
 def _no_forward_mode(*_: Any, **__: Any) -> Any:
@@ -34,21 +39,25 @@ def _ticket() -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device="cpu")
 
 
-def _forward(key: str, wanted: Sequence[bool], inputs: Sequence[Tensor]) -> list[Tensor]:
+def _forward(
+    key: str, wanted: Sequence[bool], inputs: Sequence[Tensor], borrows: bool = False
+) -> list[Tensor]:
     if forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled():
         _no_forward_mode()  # PyTorch would drop an operator's tangents, and say nothing.
-    outputs, pullback = passes_of(key).forward(inputs, tuple(wanted))
+    outputs, pullback = passes_of(key).forward(inputs, tuple(wanted), borrows)
     ticket = _ticket()
     if pullback is not None:
-        vars(ticket.untyped_storage())["pullbacks"] = {(key, *wanted): pullback}
+        borrowed = list(map(Tensor.data_ptr, inputs)) if borrows else None
+        vars(ticket.untyped_storage())["pullbacks"] = {(key, *wanted): (pullback, borrowed)}
     return [*outputs, ticket]
 
 
 def _backward(key: str, wanted: Sequence[bool], tensors: list[Tensor]) -> list[Tensor]:
     """The wanted gradients. `tensors` are the inputs, the gradients of the outputs, and the ticket."""
     inputs, seeds, ticket = tensors[: len(wanted)], tensors[len(wanted) : -1], tensors[-1]
-    pullback = vars(ticket.untyped_storage()).get("pullbacks", {}).get((key, *wanted))
-    pullback = pullback or passes_of(key).forward(inputs, tuple(wanted))[1]
+    pullback, borrowed = vars(ticket.untyped_storage()).get("pullbacks", {}).get((key, *wanted), (None, None))
+    if pullback is None or (borrowed and borrowed != list(map(Tensor.data_ptr, inputs))):
+        pullback = passes_of(key).forward(inputs, tuple(wanted), borrows=True)[1]
     return pullback(seeds) if pullback else []
 
 
@@ -73,8 +82,16 @@ FORWARD = _defined("forward", _forward, _forward_shapes)
 BACKWARD = _defined("backward", _backward, _backward_shapes)
 
 
+def _is_in_torch_func() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+# What `torch.compiler.assume_constant_result` does, without loading the compiler. Torch 2.4 needs it.
+vars(_is_in_torch_func)["_dynamo_marked_constant"] = True
+
+
 def _is_transformed() -> bool:
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return _is_in_torch_func() or forward_ad._current_level >= 0
 
 
 def _is_plain(tensors: Sequence[Tensor]) -> bool:
@@ -84,7 +101,8 @@ def _is_plain(tensors: Sequence[Tensor]) -> bool:
         or _is_transformed()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
-        or any(type(each) not in _PLAIN_TYPES or each.is_meta for each in tensors)
+        or not _PLAIN_TYPES.issuperset(map(type, tensors))
+        or any(map(_is_meta, tensors))
     )
 
 
@@ -103,7 +121,7 @@ def _save(ctx: Any, key: str, wanted: Sequence[bool], tensors: Sequence[Tensor])
 def _first(ctx: Any, wanted: Sequence[bool], seeds: Sequence[Tensor]) -> list[Tensor | None]:
     """The gradients of the forward operator's tensors."""
     *inputs, ticket = ctx.saved_tensors
-    tensors = [*inputs, *seeds[:-1], ticket]
+    tensors = [*inputs, *seeds, ticket]
     if not torch.is_grad_enabled() and _is_plain(tensors):
         return _spread(_backward(ctx.key, wanted, tensors), wanted)
     return _spread(_Backward.apply(ctx.key, tuple(wanted), *tensors), wanted)  # type: ignore[no-untyped-call]
@@ -122,7 +140,7 @@ def _second(ctx: Any, wanted: Sequence[bool], tangents: Sequence[Tensor]) -> lis
 
 torch.library.register_autograd(
     FORWARD,
-    lambda ctx, seeds: (None, None, _first(ctx, ctx.needs_input_grad[2], seeds)),
+    lambda ctx, seeds: (None, None, _first(ctx, ctx.needs_input_grad[2], seeds[:-1])),
     setup_context=lambda ctx, inputs, output: _save(ctx, inputs[0], inputs[1], [*inputs[2], output[-1]]),
     lib=_LIBRARY,
 )
@@ -157,7 +175,7 @@ class _Forward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
-        return (None, None, *_first(ctx, ctx.needs_input_grad[2:], seeds))
+        return (None, None, *_first(ctx, ctx.needs_input_grad[2:], seeds[:-1]))
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
@@ -191,11 +209,13 @@ class _Direct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, key: str, wanted: list[bool], *inputs: Tensor) -> tuple[Tensor, ...]:
-        results = _forward(key, wanted, inputs)
-        _save(ctx, key, wanted, [*inputs, results[-1]])
-        return tuple(results)
+        *outputs, ticket = _forward(key, wanted, inputs, borrows=not inputs[0].is_cpu)
+        _save(ctx, key, wanted, [*inputs, ticket])
+        return tuple(outputs)
 
-    backward = staticmethod(_Forward.backward)
+    @staticmethod
+    def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+        return (None, None, *_first(ctx, ctx.wanted, seeds))
 
 
 def call(key: str, inputs: list[Tensor]) -> Sequence[Tensor]:
@@ -207,8 +227,10 @@ def call(key: str, inputs: list[Tensor]) -> Sequence[Tensor]:
         if _is_transformed():  # The operator has no rules for torch.func, and the compiler cannot trace ours.
             return torch.compiler.disable(call)(key, inputs)  # type: ignore[no-any-return, no-untyped-call]
         results = FORWARD(key, wanted, inputs)
-    elif (is_plain := _is_plain(inputs)) and not any(wanted):
-        results = _forward(key, wanted, inputs)
+    elif not _is_plain(inputs):
+        results = _Forward.apply(key, wanted, *inputs)  # type: ignore[no-untyped-call]
+    elif any(wanted):
+        return _Direct.apply(key, wanted, *inputs)  # type: ignore[no-any-return, no-untyped-call]
     else:
-        results = (_Direct if is_plain else _Forward).apply(key, wanted, *inputs)  # type: ignore[no-untyped-call]
+        results = _forward(key, wanted, inputs)
     return results[:-1]

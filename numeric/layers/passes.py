@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -16,12 +17,15 @@ from showgrad.derive.higher import hvp_program, jvp_program
 from showgrad.derive.model import Model
 from showgrad.derive.program import Program
 from showgrad.derive.sizes import LEADING, Size
-from showgrad.numeric.arguments import real_type
+from showgrad.numeric.arguments import Arrays, Case, real_type
 from showgrad.numeric.backends.printing import size_code
+from showgrad.numeric.backends.triton.backend import TritonBackend
 from showgrad.numeric.kernel import TENSOR_BACKENDS, Kernel
 
 Pullback = Callable[[Sequence[Tensor]], list[Tensor]]
 
+_REMEMBERED_SHAPES = 256
+_layout_of = attrgetter("shape", "dtype", "device")
 _known: dict[str, "Passes"] = {}
 """Entries are never dropped: a graph that PyTorch has traced holds only the key, and may run at any time."""
 
@@ -73,12 +77,18 @@ def _evaluated(size: Size, values: dict[str, Any]) -> Any:
     return eval(size_code(size, names), {"values": values, "min": torch.sym_min, "max": torch.sym_max})
 
 
+def _handed_over(results: Sequence[Tensor]) -> list[Tensor]:
+    """Autograd lets no output that is a view be changed in place."""
+    return [each.contiguous().detach() for each in results]
+
+
 class Passes:
     """`wanted` says of each input whether its gradient is to be computed."""
 
     def __init__(self, key: str, model: Model, backend: str | None) -> None:
         self.key, self.model, self.backend = key, model, backend
         self.kernel = functools.cache(self._kernel)
+        self._ready: dict[tuple[Any, ...], tuple[TritonBackend, Arrays, Case] | None] = {}
 
     def _names(self, wanted: Sequence[bool]) -> list[str]:
         return [name for name, needed in zip(self.model.specs, wanted, strict=True) if needed]
@@ -100,17 +110,55 @@ class Passes:
     def _derivation(self, wanted: Sequence[bool]) -> Derivation:
         return Derivation(self.model, self._names(wanted))
 
-    def _kernel(self, wanted: tuple[bool, ...], device: str) -> Kernel:
-        backend = self.backend or ("compiled" if device == "cpu" else "torch")
-        if device != "cpu" and backend not in TENSOR_BACKENDS:
+    def _kernel(self, wanted: tuple[bool, ...], device: torch.device) -> Kernel:
+        backend = self.backend or ("compiled" if device.type == "cpu" else "torch")
+        if device.type != "cpu" and backend not in TENSOR_BACKENDS:
             raise InputError(f"the {backend} back end runs on the CPU, and the inputs are on {device}")
         return Kernel(self._derivation(wanted), backend)
 
     def forward(
+        self, inputs: Sequence[Tensor], wanted: tuple[bool, ...], borrows: bool = False
+    ) -> tuple[list[Tensor], Pullback | None]:
+        """The outputs; and if any gradient is wanted, a function from their gradients to the wanted ones.
+
+        If that function `borrows`, it may read the inputs themselves.
+        """
+        ready = (inputs[0].is_cuda or self.backend == "triton") and self._readied(inputs, wanted)
+        if not ready:
+            return self._converting(inputs, wanted)
+        backend, library, case = ready
+        if case.bounds:
+            library.check_bounds(case, inputs)
+        if not any(wanted):
+            return _handed_over(backend.forward(case, inputs)), None
+        outputs, backward = backend.vjp(case, inputs, borrows)
+        return _handed_over(outputs), lambda seeds: _handed_over(backward(seeds))
+
+    def _readied(
+        self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
+    ) -> tuple[TritonBackend, Arrays, Case] | None:
+        """What runs inputs that need no conversion. Checking each anew takes longer than most GPU kernels."""
+        layout = (wanted, *map(_layout_of, inputs))
+        try:
+            return self._ready[layout]
+        except KeyError:
+            pass
+        ready, dtype, device = None, result_type(inputs), inputs[0].device
+        types = [dtype if each.classes is None else torch.int64 for each in self.model.specs.values()]
+        is_plain = [(each.dtype, each.device) for each in inputs] == [(each, device) for each in types]
+        if is_plain and dtype in (torch.float32, torch.float64):
+            backend, library, case = self.kernel(wanted, device).bound(*inputs)
+            if isinstance(backend, TritonBackend) and all(a.dtype == case.dtype for a in case.outputs):
+                ready = backend, library, case
+        if len(self._ready) >= _REMEMBERED_SHAPES:
+            self._ready.clear()
+        self._ready[layout] = ready
+        return ready
+
+    def _converting(
         self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
     ) -> tuple[list[Tensor], Pullback | None]:
-        """The outputs; and if any gradient is wanted, a function from their gradients to the wanted ones."""
-        kernel, dtype = self.kernel(wanted, device_of(inputs).type), result_type(inputs)
+        kernel, dtype = self.kernel(wanted, device_of(inputs)), result_type(inputs)
         computed = torch.float64 if dtype == torch.float64 else torch.float32
         on_arrays, several = kernel.backend not in TENSOR_BACKENDS, self.model.returns_tuple
 
@@ -176,7 +224,9 @@ class _SecondPasses(Passes):
     def _derivation(self, wanted: Sequence[bool]) -> Derivation:
         return self.derived
 
-    def forward(self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]) -> tuple[list[Tensor], Pullback]:
+    def forward(
+        self, inputs: Sequence[Tensor], wanted: tuple[bool, ...], borrows: bool = False
+    ) -> tuple[list[Tensor], Pullback]:
         return super().forward(inputs, (False,) * len(wanted))[0], _no_third_derivative
 
 

@@ -17,8 +17,6 @@ from torch.utils.checkpoint import checkpoint
 import showgrad as sg
 from showgrad.numeric.kernel import Kernel
 
-CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
-
 
 def cell(x, h, U, W):
     hs = []
@@ -74,13 +72,12 @@ def test_matches_autograd(backend, dtype):
     assert_close(results(sg.torch_function(CELL, backend), given), results(cell, given))
 
 
-@CUDA
-@pytest.mark.parametrize("backend", [None, "triton"])
-def test_matches_autograd_on_cuda(backend):
-    if backend:
-        pytest.importorskip(backend)
-    given = inputs(device="cuda")
-    assert_close(results(sg.torch_function(CELL, backend), given), results(cell, given))
+def test_the_triton_back_end_checks_a_layout_once(monkeypatch):
+    pytest.importorskip("triton")
+    layer = sg.torch_function(CELL, "triton")
+    assert_close(results(layer, given := inputs()), results(cell, given))
+    monkeypatch.setattr(Kernel, "_inputs", None)
+    assert_close(results(layer, given := inputs()), results(cell, given))
 
 
 def test_indices_masks_and_numbers():
@@ -247,7 +244,7 @@ def test_forward_mode_raises():
         torch.compile(lambda x: torch.func.jvp(lambda x: layer(x, *others), (x,), (x,)), backend="aot_eager")(
             x
         )
-    with forward_ad.dual_level(), pytest.raises(sg.Error, match="forward mode"):
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward mode"):
         torch.ops.showgrad.forward(layer.key, [False] * 4, [forward_ad.make_dual(x, x), *others])
 
 
@@ -293,7 +290,7 @@ def test_one_compiled_graph_takes_any_size(passes):
 
     compiled = torch.compile(both, backend="aot_eager", fullgraph=True, dynamic=True)
     assert_close(results(compiled, given := inputs(3, 2, 5, 4)), results(expected, given))
-    with torch.compiler.set_stance("fail_on_recompile"):
+    with torch._dynamo.config.patch(error_on_recompile=True):
         assert_close(results(compiled, given := inputs(7, 3, 2, 6)), results(expected, given))
     assert len(passes) == 4  # The backward pass repeated none.
 
