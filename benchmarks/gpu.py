@@ -1,15 +1,19 @@
-"""Verifies the catalog on a GPU, then times it beside eager PyTorch, torch.compile and cuDNN.
+"""Verifies the catalog on a GPU, then times it beside eager PyTorch, torch.compile, cuDNN and JAX.
 
     python benchmarks/gpu.py [--models NAME...] [--rows TEXT...] [--device cuda:1] [-o FILE]
 
-It runs from a checkout that is not installed, and needs PyTorch, NumPy, SciPy and SymPy. Triton is used if it
-is there. Times are for the forward and backward passes under autograd, in float32 with TF32 off. The exit
+It runs from a checkout that is not installed, and needs PyTorch, NumPy, SciPy and SymPy. Triton and JAX are
+used if they are there. Times are for the forward and backward passes, in float32 with TF32 off. The exit
 status is 1 if anything is not verified, and 2 if there is no such device.
 """
 
 import argparse
 import json
+import multiprocessing
+import os
 import sys
+import traceback
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -22,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 import_module("showgrad").__path__.append(str(ROOT))  # Where derive/ and numeric/ are, if links were lost.
 
-from kernels_contenders import pytorch, shortest  # noqa: E402
+from kernels_contenders import jitted, pytorch, shortest  # noqa: E402
 from kernels_rows import Row, model_of, problem  # noqa: E402
 
 import showgrad as sg  # noqa: E402
@@ -44,6 +48,7 @@ ROWS = [
     Row("attention", {"N": 64, "T": 512, "D": 64}),
     Row("lenet", {"N": 256}),
 ]
+shared = {}
 
 
 def showgrad(row, inputs, seed, wrt, backend):
@@ -58,9 +63,10 @@ def showgrad(row, inputs, seed, wrt, backend):
     yield run, lambda found: row.packed({name: a.cpu() for name, a in zip(layer.wrt, found, strict=True)})
 
 
-def cudnn(row, inputs, seed, wrt):
-    """nn.LSTM, whose weights lie in the one block that cuDNN wants. No other cell here is one of cuDNN's."""
+def fused(row, inputs, seed, wrt):
+    """PyTorch's own operator for a whole row. nn.LSTM keeps its weights in the one block that cuDNN wants."""
     if row.model != "lstm":
+        yield from pytorch(row, inputs, seed, wrt, "nn")
         return
     x, h, c, U, W, b = (torch.tensor(row.packed(inputs)[name]) for name in "xhcUWb")
     module, incoming = torch.nn.LSTM(len(U), len(W)), torch.tensor(seed)
@@ -78,39 +84,76 @@ def cudnn(row, inputs, seed, wrt):
     )
 
 
+def jax(row, inputs, seed, wrt):
+    library, device = import_module("jax"), torch.get_default_device()
+    library.config.update("jax_default_matmul_precision", "highest")
+    library.config.update("jax_default_device", library.devices(device.type)[device.index or 0])
+    yield from jitted(row, inputs, seed, wrt)
+
+
+def captured(row, inputs, seed, wrt, contender):
+    """Both passes as one CUDA graph of the caller's, which leaves only the device's own time."""
+    run, named = next(CONTENDERS[contender](row, inputs, seed, wrt))
+    graph, results = torch.cuda.CUDAGraph(), []
+
+    def replay():
+        if not results:
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                run()
+            with torch.cuda.graph(graph, stream=stream):
+                results.extend(run())
+        graph.replay()
+        return results
+
+    yield replay, named
+
+
 CONTENDERS = {
     **{f"showgrad, {backend}": partial(showgrad, backend=backend) for backend in BACKENDS},
     "eager": partial(pytorch, kind="eager"),
     "torch.compile": partial(pytorch, kind="compile"),
-    "cuDNN": cudnn,
+    "cuDNN or SDPA": fused,
+    **({"JAX": jax} if find_spec("jax") else {}),
+}
+CAPTURED = {
+    f"{name}, captured": partial(captured, contender=name)
+    for name in (f"showgrad, {BACKENDS[-1]}", "torch.compile")
 }
 
 
-def verified(names, device):
-    statuses = {}
-    for name in names:
-        verdict = sg.verify(sg.catalog[name], backend=BACKENDS, device=device)
-        statuses[name] = verdict.status
-        print(f"{name}: passed" if verdict.ok else verdict, flush=True)
-    return statuses
+def verified(name, device):
+    verdict = sg.verify(sg.catalog[name], backend=BACKENDS, device=device)
+    print(f"{name}: passed" if verdict.ok else verdict, flush=True)
+    return verdict.status
 
 
-def timed(row, contenders, device):
-    """Each contender's best time in seconds, or what is wrong with its results."""
+def checked(row, contenders, device):
+    """Each contender's call, or what is wrong with its results."""
     inputs, seed, result, gradients = problem(row)
-    expected, times = {"result": result, **row.packed(gradients)}, {}
+    expected, calls = {"result": result, **row.packed(gradients)}, {}
     for contender in contenders:
-        with device:
-            settings = list(CONTENDERS[contender](row, inputs, seed, list(expected)[1:]))
-        for run, named in settings[:1]:
-            value, found = run()
-            for name, each in {"result": value, **named(found)}.items():
-                gap = torch.as_tensor(each).cpu().numpy() - expected[name]
-                if not (error := np.linalg.norm(gap) / np.linalg.norm(expected[name])) < 2e-3:
-                    times[contender] = f"{name} is off by {error:.1e}"
-            if contender not in times:
-                times[contender] = min(shortest(partial(finished, run, device)) for _ in range(3))
-    return times
+        try:
+            with device:
+                settings = list((CONTENDERS | CAPTURED)[contender](row, inputs, seed, list(expected)[1:]))
+            for run, named in settings[:1]:
+                calls[contender] = fault(run, named, expected) or partial(finished, run, device)
+        except Exception as error:  # The other contenders and rows are still worth having.
+            traceback.print_exc()
+            calls[contender] = type(error).__name__
+    return calls
+
+
+def fault(run, named, expected):
+    """The results are those of a later call, like the ones that are timed."""
+    for _ in range(4):
+        value, found = run()
+    for name, each in {"result": value, **named(found)}.items():
+        gap = np.asarray(each.cpu() if torch.is_tensor(each) else each) - expected[name]
+        if not (error := np.linalg.norm(gap) / np.linalg.norm(expected[name])) < 2e-3:
+            return f"{name} is off by {error:.1e}"
+    return ""
 
 
 def finished(run, device):
@@ -118,7 +161,30 @@ def finished(run, device):
     getattr(torch, device.type).synchronize(device)
 
 
-def main():
+def timed(row, contenders, device):
+    """Best times in seconds. Rows are prepared side by side, and then timed one by one."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+    with full_precision(device):
+        try:
+            calls = checked(row, contenders, device)
+            for each in filter(callable, calls.values()):
+                each()  # A later contender may have made torch.compile forget this one.
+        finally:
+            shared["prepared"].wait()
+        with shared["turn"]:
+            return {name: each if isinstance(each, str) else shortest(each) for name, each in calls.items()}
+
+
+def in_processes(function, items, jobs):
+    """The function's results, from new processes. This one must not have started CUDA."""
+    context, count = multiprocessing.get_context("fork"), min(jobs, len(items)) or 1
+    shared.update(prepared=context.Barrier(count), turn=context.Lock())
+    with ProcessPoolExecutor(count, context, torch.set_num_threads, (1,)) as pool:
+        return list(pool.map(function, items))
+
+
+def parsed():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -134,30 +200,42 @@ def main():
     parser.add_argument(
         "--rows", nargs="*", default=[""], help="only time rows whose names hold one of these"
     )
-    parser.add_argument("--without-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--without", nargs="*", default=[], metavar="TEXT", help="contenders to leave out")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at a time")
     parser.add_argument("-o", "--out", type=Path, help="a file for the results, as JSON")
     options = parser.parse_args()
     device = options.device
-    contenders = [each for each in CONTENDERS if each != "torch.compile" or not options.without_compile]
     if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
         parser.error(f"PyTorch finds no CUDA device {device}")
+    return options
+
+
+def main():
+    options = parsed()
+    device, jobs = options.device, options.jobs
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take most of the memory.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    able = CONTENDERS | CAPTURED if device.type == "cuda" else CONTENDERS
+    contenders = [name for name in able if not any(text in name for text in options.without)]
+    statuses = in_processes(partial(verified, device=device), options.models, jobs)
+    rows, times = [row for row in ROWS if any(text in row.name for text in options.rows)], {}
+    print(f"\n| Work, in ms | {' | '.join(contenders)} |\n|---|{'--:|' * len(contenders)}", flush=True)
+    for batch in (rows[start : start + jobs] for start in range(0, len(rows), jobs)):
+        found = in_processes(partial(timed, contenders=contenders, device=device), batch, jobs)
+        for row, own in zip(batch, found, strict=True):
+            times[row.name] = own
+            cells = (own.get(name, "") for name in contenders)
+            texts = (each if isinstance(each, str) else f"{1e3 * each:.3f}" for each in cells)
+            print(f"| {row.name} | {' | '.join(texts)} |", flush=True)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-    print(f"{hardware}, torch {torch.__version__}, back ends: {', '.join(BACKENDS)}\n")
-    statuses, times = verified(options.models, device), {}
-    print(f"\n| Work, in ms | {' | '.join(contenders)} |\n|---|{'--:|' * len(contenders)}")
-    for row in ROWS:
-        if any(text in row.name for text in options.rows):
-            with full_precision(device):
-                times[row.name] = own = timed(row, contenders, device)
-            found = (own.get(name, "") for name in contenders)
-            cells = (each if isinstance(each, str) else f"{1e3 * each:.3f}" for each in found)
-            print(f"| {row.name} | {' | '.join(cells)} |", flush=True)
+    print(f"\n{hardware}, torch {torch.__version__}, back ends: {', '.join(BACKENDS)}")
     if options.out:
+        verdicts = dict(zip(options.models, statuses, strict=True))
         options.out.write_text(
-            json.dumps({"hardware": hardware, "verdicts": statuses, "seconds": times}, indent=1)
+            json.dumps({"hardware": hardware, "verdicts": verdicts, "seconds": times}, indent=1)
         )
     is_off = any(isinstance(each, str) for own in times.values() for each in own.values())
-    return int(is_off or any(each != "passed" for each in statuses.values()))
+    return int(is_off or any(each != "passed" for each in statuses))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ runpy.run_path({str(BENCHMARKS / "gpu.py")!r}, run_name="__main__")
 
 def test_it_times_what_agrees_with_autograd(tmp_path):
     out = tmp_path / "gpu.json"
-    options = ["--device", "cpu", "--models", "--rows", "cross_entropy 256", "--without-compile", "-o", out]
+    options = ["--device", "cpu", "--models", "--rows", "cross_entropy 256", "-o", out]
+    options += ["--without", "compile", "JAX"]
     subprocess.run([sys.executable, "-c", START, *options], check=True, cwd=tmp_path)
     (seconds,) = json.loads(out.read_text())["seconds"].values()
     assert {"showgrad, torch", "eager"} <= seconds.keys()
