@@ -101,6 +101,9 @@ class Group:
             operands = [codes.get(each[0]) or parameters[each] for each in self._operands(member)]
             if member.is_a(Pointwise):
                 terms = dict(zip(member.terms, operands, strict=True))
+                for term, each in zip(member.terms, member.operands, strict=True):
+                    if each.is_a(Pointwise) and each.node.expr.as_base_exp()[1] == sympy.S.Half:
+                        terms[term] = f"root({terms[term]})" if each.shape[-1:] == (ONE,) else terms[term]
                 integers = [
                     term for term, each in zip(member.terms, member.operands, strict=True) if each.is_index
                 ]

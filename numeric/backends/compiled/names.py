@@ -12,7 +12,7 @@ from showgrad.numeric.backends.compiled.vectors import Trace, by_lane
 
 _PRIMITIVES = "where exp expm1 sigmoid sigmoid_slope tanh log log1p power erf erfc maximum minimum sign sqrt"
 _FIXED = {
-    **{name: getattr(primitives, name) for name in (*_PRIMITIVES.split(), "isnan", "position")},
+    **{name: getattr(primitives, name) for name in (*_PRIMITIVES.split(), "isnan", "root", "position")},
     **{name: getattr(trigonometry, name) for name in ("sin", "cos", "arctan", "sinh", "cosh")},
     "tan": partial(by_lane, "tan"),
     "absolute": abs,

@@ -165,6 +165,7 @@ class _Nest:
                 value = self._load(stream, first, width)
                 value = value if stream.port.dtype == "int64" else self._as(value, self.dtype)
                 arguments.append(Vector(trace, value, stream.fixed if stream.port.step == "none" else None))
+                arguments[-1].start = code.add(stream.fixed, first) if stream.port.step == "count" else None
             elif stream.port.action == "prefetch":
                 self._prefetch(stream, first, width)
         results = FunctionType(self.function.__code__, names.namespace(trace))(*arguments)

@@ -219,6 +219,12 @@ def sqrt(x: Vector) -> Vector:
     return x**0.5
 
 
+def root(x: Vector) -> Vector:
+    """A value that is known to be a square root."""
+    x.has_reciprocal = x.scalar is not None
+    return x
+
+
 def position(value: Vector, best: Vector, place: Vector) -> Vector:
     """`place` where `value` is the best or NaN, and the largest integer elsewhere."""
     nowhere = place.trace.constant(2**63 - 1, place.value.type)

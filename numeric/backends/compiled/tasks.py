@@ -22,6 +22,8 @@ from showgrad.numeric.plan.values import Value
 
 _NO_SKIP = -1
 _BEYOND_CACHE = 2 << 20
+_BYTES_PER_CYCLE = 8
+"""About what one core can fetch from memory."""
 
 
 @dataclass(frozen=True)
@@ -235,7 +237,7 @@ class TaskWriter:
         groups = [each for each in self.stage.items if isinstance(each, Group)]
         if not self.chunked or len(groups) != len(self.stage.items):
             return []
-        cycles, fetches = {each: self.layout.cycles(each) for each in groups}, dict.fromkeys(groups, 0)
+        cycles, fetches = {each: self.layout.cycles(each) for each in groups}, dict.fromkeys(groups, 0.0)
         user, accesses = group.members[0], []
         for value in self.layout.slots[self.phase]:
             labels = tuple(range(len(value.shape)))
@@ -243,8 +245,8 @@ class TaskWriter:
             alike = [each for each in groups if self._extent(each) == (value.shape, value.steps)]
             if not (touched and alike) or self.layout.bytes_of(value) < _BEYOND_CACHE:
                 continue
-            fetcher = max(alike, key=lambda each: cycles[each] / (1 + fetches[each]))
-            fetches[fetcher] += 1
+            fetcher = max(alike, key=lambda each: cycles[each] - fetches[each])
+            fetches[fetcher] += self.layout.bytes_of(value) / _BYTES_PER_CYCLE
             if fetcher is group:
                 view = self._operand(value, labels, user, scope)
                 ahead = scope.rows * view.per_row * (groups.index(touched[0]) <= groups.index(group))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
-from showgrad.numeric.backends.compiled.emitter import BIT, BYTES, IR, TYPES, Emitter
+from showgrad.numeric.backends.compiled.emitter import BIT, BYTES, IR, TYPES, Emitter, word
 
 Operand: TypeAlias = "Vector | float"
 
@@ -84,7 +84,7 @@ class Trace:
         if not value.is_integer:
             return value
         made = self.apply("sitofp", value, self.real)
-        made.is_size = value.scalar is not None
+        made.has_reciprocal = value.scalar is not None
         return made
 
     def bits_of(self, number: float) -> int:
@@ -103,6 +103,20 @@ def _arithmetic(method: str, swapped: bool = False) -> Callable[["Vector", Opera
     return operate
 
 
+def _lane_of(counting: "Vector", fixed: "Vector") -> "Vector":
+    """Where lanes that count up equal one integer, without comparing 64 bits in each lane."""
+    trace, emitter = counting.trace, counting.trace.emitter
+    distance = emitter.sub(fixed.scalar, counting.start)
+    lane = emitter.select(emitter.icmp_unsigned("<", distance, word(trace.width)), distance, word(-1))
+    numbers = trace.bits(list(range(trace.width)))
+    found = emitter.icmp_signed(
+        "==", emitter.splat(emitter.trunc(lane, trace.bits.element), trace.width), numbers
+    )
+    made = Vector(trace, found)
+    made.is_counted = True
+    return made
+
+
 def _comparison(symbol: str) -> Callable[["Vector", object], "Vector"]:
     def compare(self: "Vector", other: object) -> "Vector":
         trace = self.trace
@@ -110,6 +124,9 @@ def _comparison(symbol: str) -> Callable[["Vector", object], "Vector"]:
         if self.is_integer and isinstance(other, int):
             other = trace.constant(other, self.value.type)
         if self.is_integer and isinstance(other, Vector) and other.is_integer:
+            for counting, fixed in (self, other), (other, self):
+                if symbol == "==" and counting.start is not None and fixed.scalar is not None:
+                    return _lane_of(counting, fixed)
             return trace.apply("icmp_signed", symbol, self, other)
         method = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
         return trace.apply(method, symbol, trace.lift(self), trace.lift(other))
@@ -121,17 +138,18 @@ class Vector:
     """Reals, integers or truth values, one in each lane.
 
     A value that is another's negative remembers it, so that both share what depends on their size alone.
-    One that `is_counted` comes from integers and constants alone. One that `is_size` is a whole number, or
-    the root of one, and the same all along a row.
+    One that `is_counted` comes from integers and constants alone. One that `has_reciprocal` is the same all
+    along a row, and a whole number or a root: its reciprocal neither overflows nor underflows.
     """
 
     def __init__(self, trace: Trace, value: IR, scalar: IR = None) -> None:
         self.trace, self.value = trace, value
         self.scalar = scalar  # What every lane holds, where that is known.
+        self.start: IR = None  # What the first lane holds, where the lanes count up from it.
         self.negative_of: Vector | None = None
         self.is_truth = value.type.element == BIT
         self.is_integer = isinstance(value.type.element, ir.IntType) and not self.is_truth
-        self.is_counted, self.is_size = self.is_integer, False
+        self.is_counted, self.has_reciprocal = self.is_integer, False
 
     __add__ = __radd__ = _arithmetic("fadd")
     __sub__, __rsub__ = _arithmetic("fsub"), _arithmetic("fsub", swapped=True)
@@ -157,9 +175,9 @@ class Vector:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Operand) -> "Vector":
-        """The reciprocal of a size is safe to multiply data by. A ratio of counts must stay exact."""
+        """Data is multiplied by a reciprocal where that is safe. A ratio of counts must stay exact."""
         divisor = self.trace.lift(other)
-        if divisor.is_size and self.scalar is None and not self.is_counted:
+        if divisor.has_reciprocal and self.scalar is None and not self.is_counted:
             return self * (1 / divisor)
         return self.trace.apply("fdiv", self.trace.lift(self), divisor)
 
@@ -182,7 +200,7 @@ class Vector:
             return (1 / base) ** -exponent
         if exponent % 1:
             root = self.trace.apply("intrinsic", "sqrt", base)
-            root.is_size = base.is_size
+            root.has_reciprocal = root.scalar is not None
             return root if exponent < 1 else base ** (exponent - 0.5) * root
         return base if exponent == 1 else base ** (exponent // 2) * base ** (exponent - exponent // 2)
 
