@@ -63,6 +63,6 @@ def call_method(
     if rest and rest[0][1] != result:
         raise ModelError(
             f".{name} means different things in NumPy and PyTorch, and nothing in the function says which "
-            f"is meant; call sg.{name}, np.{name} or torch.{name}"
+            f"is meant; call it as a function, such as np.{name}(x, ...)"
         )
     return result, None if rest else settled
