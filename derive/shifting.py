@@ -91,6 +91,14 @@ class _Shifter(Rewriter):
         return False
 
 
+def is_shifted(value: Node) -> bool:
+    """Whether kernels take a largest exponent out of some sum in this value."""
+    expressions = (each.expr for each in walk(value) if isinstance(each, Pointwise))
+    return any(
+        each.has(finite, excess) or (each.has(sympy.exp) and weighted.count(each)) for each in expressions
+    )
+
+
 def shifted(program: Program) -> Program:
     values = walk(*program.definitions.values())
     if not any(isinstance(each, Pointwise) and each.expr.has(sympy.exp) for each in values):

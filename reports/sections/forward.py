@@ -9,6 +9,7 @@ import sympy
 
 from showgrad.derive import scalars
 from showgrad.derive.nodes import Node, Pointwise, Var
+from showgrad.derive.shifting import is_shifted
 from showgrad.derive.sizes import LEADING, Shape
 from showgrad.reports import definitions, figures, maths
 from showgrad.reports.document import (
@@ -174,6 +175,17 @@ def _rewrites(context: Context) -> Iterator[Block]:
         yield paragraph("The form that is used here is equal, and keeps its accuracy for extreme values.")
 
 
+def _shifts(context: Context) -> Iterator[Block]:
+    derivation = context.derivation
+    equations = derivation.evaluated.pruned().equations
+    if cited := [Ref(each.target) for each in equations if is_shifted(each.value)]:
+        yield paragraph(
+            "The kernels evaluate ",
+            *series(cited),
+            " with the largest exponent taken out of each sum of exponentials, so that none overflows.",
+        )
+
+
 def applications(nodes: list[Node]) -> list[Any]:
     """Each use of a function of real numbers in the nodes, in order."""
     found = [
@@ -214,7 +226,7 @@ def section(context: Context) -> Section:
             for each in phase.equations
         ]
         blocks += [_lead(context, phase, phase is grouped[0], len(grouped) == 1), Display(numbered)]
-    blocks += [*_rewrites(context), *_definitions(context)]
+    blocks += [*_rewrites(context), *_shifts(context), *_definitions(context)]
     if context.style.figures:
         blocks += [
             *figures.computation_graph(context),

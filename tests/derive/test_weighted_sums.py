@@ -152,3 +152,8 @@ def test_the_equations_to_read_stay_as_written(written):
     model = model_of(written)[0]
     assert not sg.differentiate(model).rewrites
     assert sg.verify(model, backend="numpy", dtype="float64").ok
+
+
+def test_the_report_says_which_equation_is_shifted():
+    text = " ".join(str(sg.differentiate(model_of(growth_curve)[0])).split())
+    assert "The kernels evaluate (3) with the largest exponent taken out" in text

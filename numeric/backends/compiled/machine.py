@@ -69,7 +69,8 @@ def _fingerprint() -> str:
     sources = b"".join(
         path.read_bytes() for path in (*sorted(folder.glob("*.py")), folder.parent / "numpy_helpers.py")
     )
-    tools = (llvmlite.__version__, sys.implementation.cache_tag, llvm.get_process_triple(), processor())
+    interpreter = (sys.implementation.cache_tag, object.__basicsize__, tuple.__basicsize__)
+    tools = (llvmlite.__version__, interpreter, llvm.get_process_triple(), processor())
     return f"{hashlib.blake2b(sources).hexdigest()}{tools}"
 
 
