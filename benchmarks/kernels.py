@@ -20,7 +20,7 @@ import numpy as np
 from kernels_contenders import CONTENDERS, shortest
 from kernels_rows import ROWS, problem
 
-PEERS = [name for name in CONTENDERS if not name.startswith("showgrad")]
+PEERS = [name for name in CONTENDERS if not name.startswith(("showgrad", "packed"))]
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 """Without these, glibc gives large arrays fresh pages on each call, and the faults hide the arithmetic."""
 

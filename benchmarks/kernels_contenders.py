@@ -7,6 +7,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import kernels_packed
 import kernels_peers as peers
 import numpy as np
 from kernels_rows import GATES, ROWS, model_of
@@ -24,6 +25,11 @@ def showgrad(row, inputs, seed, wrt, backend="compiled", separately=False):
         return result, pullback(seed)
 
     yield in_two_calls if separately else partial(kernel.value_and_vjp, seed, *arrays), row.packed
+
+
+def packed_numpy(row, inputs, seed, wrt):
+    if row.model == "lstm":
+        yield partial(kernels_packed.lstm, seed, **row.packed(inputs)), dict
 
 
 def pytorch(row, inputs, seed, wrt, kind):
@@ -82,6 +88,7 @@ CONTENDERS = {
     "showgrad": showgrad,
     "showgrad, vjp": partial(showgrad, separately=True),
     "showgrad, numpy": partial(showgrad, backend="numpy"),
+    "packed NumPy": packed_numpy,
     "torch.nn": partial(pytorch, kind="nn"),
     "eager": partial(pytorch, kind="eager"),
     "torch.compile": partial(pytorch, kind="compile"),

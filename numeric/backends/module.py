@@ -79,6 +79,7 @@ class Module:
     imports = "import numpy as np"
     helpers: ModuleType = numpy_helpers
     dialect = Operations
+    packs_gates = True
     statements: Callable[..., Statements] = Statements
     decorators: tuple[str, ...] = ('@np.errstate(all="ignore")',)
     """A branch that is not selected may overflow, and must not warn."""
@@ -145,7 +146,7 @@ class Module:
             if gradients
             else "The result."
         )
-        body = self._body(plan(self.derivation, gradients), names, parameters)
+        body = self._body(plan(self.derivation, gradients, self.packs_gates), names, parameters)
         if parameters == given:
             return [
                 [

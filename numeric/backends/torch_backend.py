@@ -64,6 +64,7 @@ class TorchModule(Module):
     imports = "import torch"
     helpers = torch_helpers
     dialect = TorchOperations
+    packs_gates = False
     decorators: tuple[str, ...] = ("@torch.no_grad()",)
 
     def copy(self, code: str) -> str:

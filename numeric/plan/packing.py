@@ -41,14 +41,16 @@ def _form(product: Value, side: int) -> Hashable:
     return product.node.left, product.node.right, product.node.out, side, product.backward
 
 
-def _joint_name(parts: list[Value]) -> str:
+def joint_name(parts: list[Value]) -> str:
     """`W_hzr` for `W_hz` and `W_hr`."""
     names = [part.name or part.base.name for part in parts]
+    last = names[0].rpartition("_")[1:]
+    suffix = "".join(last) if len(last[1]) > 1 and all(each.endswith("".join(last)) for each in names) else ""
+    names = [name.removesuffix(suffix) for name in names]
     shared = len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))))
     endings = [name[shared:] for name in names]
-    return (
-        names[0][:shared] + ("" if max(map(len, endings)) == 1 else "_").join(endings) if all(names) else ""
-    )
+    joined = ("" if max(map(len, endings)) == 1 else "_").join(endings)
+    return names[0][:shared] + joined + suffix if all(names) else ""
 
 
 class _Packer:
@@ -66,7 +68,7 @@ class _Packer:
         if known is not None and self.parts[known] == parts:
             return known
         shape = indexing.resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-        join = Value(Join(shape, parts[0].steps, (), axis), list(parts), name=_joint_name(parts))
+        join = Value(Join(shape, parts[0].steps, (), axis), list(parts), name=joint_name(parts))
         self.joins.setdefault((frozenset(parts), axis), join)
         self.parts[join] = parts
         return join

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from showgrad.derive.derivation import Derivation
-from showgrad.numeric.plan import lookups, loops, matrices, packing
+from showgrad.numeric.plan import gates, lookups, loops, matrices, packing
 from showgrad.numeric.plan.graph import Graph
 from showgrad.numeric.plan.values import Loop, Value, ancestors, members, readers_of
 
@@ -42,7 +42,7 @@ def _mark_passes(graph: Graph, inputs: int, outputs: int) -> None:
         value.backward = value not in forward
 
 
-def plan(derivation: Derivation, gradients: bool) -> Plan:
+def plan(derivation: Derivation, gradients: bool, packs_gates: bool = False) -> Plan:
     """A fresh plan for the outputs alone, or for the gradients too."""
     program = derivation.program
     inputs, outputs = len(derivation.model.specs), len(derivation.seeds)
@@ -53,6 +53,9 @@ def plan(derivation: Derivation, gradients: bool) -> Plan:
     packing.pack(graph.results, graph.inputs)
     loops.hoist(graph.results)
     _mark_passes(graph, inputs, outputs)
+    if packs_gates:
+        gates.pack(graph.results)
+        _mark_passes(graph, inputs, outputs)
     return Plan(
         graph.inputs[:inputs],
         graph.inputs[inputs:] if gradients else [],
