@@ -20,7 +20,7 @@ SMALL = 8192
 """Up to this many elements, all shapes share one compiled kernel."""
 SWEEP_WARPS, SWEEP_TILE = 8, 16384
 MOST_SWEPT = 100_000
-"""A part of a sweep that reads more elements on one multiprocessor takes longer than a launch would."""
+"""The elements that one multiprocessor may read in a part of a sweep: by estimate, the time of a launch."""
 
 _PROGRAMS = 256
 """About as many as fill a device."""
@@ -48,7 +48,8 @@ def _tiling(shape: tuple[int, ...], reduces: bool, has_totals: bool) -> Tiling:
     """To reduce a row, one program walks all of it. Tall tiles leave few shares of a total."""
     count, rows, columns = math.prod(shape), _power_above(math.prod(shape[:-1])), _power_above(shape[-1])
     if count <= SMALL and (columns <= 256 or not reduces):
-        return Tiling(4, 64, 4, is_general=True)
+        down, across = (8, 64) if shape[1:] else (1, 512)
+        return Tiling(down, across, 4, is_general=True)
     tile = min(max(_power_above(count) // _PROGRAMS, TILE // 4), LARGE_TILE if has_totals else TILE)
     across = min(columns, LARGE_TILE if reduces else max(tile // rows, 128) if has_totals else tile)
     down = min(max(tile // across, 1), rows)
@@ -57,10 +58,7 @@ def _tiling(shape: tuple[int, ...], reduces: bool, has_totals: bool) -> Tiling:
 
 @cache
 def _variant(function: Callable[..., Any], is_general: bool) -> Any:
-    """Triton compiles a kernel again for each pattern of ones and multiples of 16 in its arguments.
-
-    Keeping the variants also keeps their machine code loaded, for the CUDA graphs that launch it.
-    """
+    """Triton compiles a kernel again for each pattern of ones and multiples of 16 in its arguments."""
     names = [name for name in signature(function).parameters if name not in function.__annotations__]
     return triton.jit(function, do_not_specialize=names if is_general else ("t", "first", "count"))
 
