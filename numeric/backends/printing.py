@@ -102,6 +102,9 @@ class sigmoid_slope(scalars.Scalar):
     """σ(x) σ(-x), for back ends that get it from one exponential."""
 
 
+_EVALUATED: tuple[Any, ...] = (*scalars.PRIMITIVES, sigmoid_slope)
+
+
 class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
     """SymPy's NumPy printer, made to keep an expression's order of evaluation and its operands' precision.
 
@@ -168,7 +171,7 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
         return Code(text, SUM if text[0] == "-" else ATOM)
 
     def _function(self, expr: Expr) -> Code:
-        if not isinstance(expr, (*scalars.PRIMITIVES, sigmoid_slope)):
+        if not isinstance(expr, _EVALUATED):
             raise NotImplementedError(f"no back end evaluates {type(expr).__name__}")
         name = type(expr).__name__
         name = self.known_functions.get(name, name) if name not in self.helpers else name
