@@ -55,7 +55,7 @@ def erf(x: np.ndarray) -> np.ndarray:
 
 
 def total(x: np.ndarray, axis: int | tuple[int, ...], keepdims: bool = False) -> np.ndarray:
-    """A sum in double precision: NumPy adds pairwise only along the last axis."""
+    """A sum in double precision: NumPy adds pairwise only within a few thousand neighbours."""
     return np.asarray(x.sum(axis, np.float64, keepdims=keepdims), x.dtype)
 
 

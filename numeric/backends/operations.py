@@ -131,7 +131,8 @@ class Operations:
             options[0] = f"axis={(0, *axes) if axes else 0}"
             return Code(self._sum(text, options, trailing=False) + "[0]" * node.keepdims)
         if node.op == "sum":
-            return self._sum(text, options, trailing=axes[0] + len(axes) == len(self.extent(operand)))
+            of_rows = axes[0] > 0 and axes[0] + len(axes) == len(self.extent(operand))
+            return self._sum(text, options, trailing=of_rows)
         if node.op not in ("max", "min", "argmax", "argmin"):
             raise NotImplementedError(f"no back end evaluates the reduction {node.op}")
         return self.call({"max": "amax", "min": "amin"}.get(node.op, node.op), text, *options)

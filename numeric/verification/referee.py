@@ -232,6 +232,33 @@ class Referee:
             for quantity, each in mismatches
         )
 
+    def _is_fragile(self) -> bool:
+        """Whether rounding alone spoils the function's value as it is written, as in log(1 - σ(40))."""
+        program, numbers = self.derivation.model.program, self._noisy(float(np.finfo(np.float64).eps))
+        trials = (self.point.results(self.point.interpret(program, numbers)) for _ in range(_TRIALS))
+        return any(
+            (difference(got, self._derived[each]) > _SENSITIVE * each.size(self._derived[each])).any()
+            for results in trials
+            for each, got in zip(self.quantities, results, strict=False)
+        )
+
+    def pytorch_lost_a_tail(self, wrong: Mapping[Quantity, Judgement], far: bool) -> bool:
+        """Whether results that are as derived differ from PyTorch's only because the inputs are large.
+
+        mpmath must side with each, and a value must be one that PyTorch cannot compute. In a sample that is
+        `far` out even mpmath may run out of digits, so there it must only not side with PyTorch.
+        """
+        if not (self.trusted or far):
+            return False
+        for quantity, found in wrong.items():
+            assert found.mismatch
+            truth = self.true_value(quantity, found.mismatch.element)
+            truth = np.nan if truth is None else truth
+            ours, theirs = (abs(each - truth) for each in (found.mismatch.got, found.mismatch.expected))
+            if theirs < ours / 100 or not (far or ours < theirs / 100):
+                return False
+        return far or all(each.input for each in wrong) or self._is_fragile()
+
     def pytorch_flips(self) -> bool:
         """Whether PyTorch's own float32 results would fail here, as they do when elements cross a kink."""
         return any(self.judge(each, got, "float32").mismatch for each, got in self._pytorch32.items())

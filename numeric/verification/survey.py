@@ -34,10 +34,14 @@ _MIXTURES = 60
 
 @dataclass(frozen=True)
 class Case:
-    """A sample, and what is right at its point. One that is `far` lies where PyTorch loses its tails."""
+    """A sample, and what is right at its point.
+
+    PyTorch may lose a tail in one that is `stretched`, and is likely to in one that is `far`.
+    """
 
     sample: Sample
     referee: Referee
+    stretched: bool = False
     far: bool = False
 
     @property
@@ -105,7 +109,7 @@ class Survey:
         leading = binding.leading if LEADING.name in binding.sizes else None
         sample = Sample(len(self.samples) + 1, shown, leading, scale, layout, ties)
         point = Point(self.model, binding, inputs, draw_seeds(self.model, binding, self.rng))
-        return Case(sample, Referee(self.derivation, self.oracle, point, sample, self.trusted))
+        return Case(sample, Referee(self.derivation, self.oracle, point, sample, self.trusted), scale > 2)
 
     def _kept(self, case: Case) -> Case:
         self.samples.append(case.sample)
@@ -273,7 +277,7 @@ class Survey:
             inputs = self.sampler.draw(binding, recipe, self.rng)
             case = self._case(binding, inputs, scale, "contiguous", ties=0 in scales)
             if self._new_branches(case.point) and case.referee.usable:
-                yield self._visited(self._kept(case))
+                yield self._visited(self._kept(replace(case, stretched=True)))
 
     def rounded(self, case: Case, dtype: str, oracle: Oracle | None = None) -> Case:
         """The case at the nearest point that a dtype can hold, and perhaps under another oracle."""

@@ -28,7 +28,7 @@ _APPEALS = {
     "rounding": "rounding explains a larger gap in {}",
     "overflow": "{} more set aside, where PyTorch overflows too",
     "kink": "{} more set aside, within rounding of a kink",
-    "tails": "{} more, far out, agree with the derivation alone",
+    "tails": "{} more set aside, where PyTorch loses a tail",
 }
 _SETTLED = 4
 """How many wrong results of one sample mpmath is asked about."""
@@ -148,14 +148,12 @@ class Trial:
             if redraws and (again := survey.found(case.point.binding, 1.0, case.sample.layout)):
                 self.run(again, survey, redraws - 1)
                 return
-        if wrong and case.far and all(found.as_derived for *_, found in judgements):
+        worst = {each: found for each, (_, found) in wrong.items()}
+        as_derived = all(found.as_derived for *_, found in judgements)
+        if wrong and as_derived and case.stretched and referee.pytorch_lost_a_tail(worst, case.far):
             self.appeals["tails"] += 1
             return
-        if (
-            wrong
-            and case.sample.ties
-            and referee.kinks_cancel({each: found for each, (_, found) in wrong.items()})
-        ):
+        if wrong and case.sample.ties and referee.kinks_cancel(worst):
             self.appeals["pytorch"] += 1
             return
         self.judged += 1

@@ -163,6 +163,8 @@ def model_of(function):
     ids=lambda each: f"line{each.__code__.co_firstlineno}",
 )
 def test_gradients_match(function, verified):
+    if "hardswish" in function.__code__.co_names and torch.__version__ < "2.11":
+        pytest.skip("older releases of PyTorch give hardswish other slopes at its kinks")
     verified(model_of(function))
 
 

@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+import torch
 
 import showgrad as sg
 from showgrad.numeric.kernel import BACKENDS
@@ -32,6 +33,8 @@ def points(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_a_few_ulps_over_the_whole_range(name, dtype, backend):
+    if (name, backend) == ("log1p", "torch") and torch.__version__ < "2.11":
+        pytest.skip("in older releases, PyTorch's log1p overflows near the largest float")
     x = points(dtype)
     found = sg.kernel(sg.formula(f"{name}(x)", x="n"), backend, wrt=[])(x)
     with mpmath.workdps(40), np.errstate(all="ignore"):

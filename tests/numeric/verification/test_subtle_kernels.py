@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch.nn.functional as F
 
 import showgrad as sg
 from showgrad.numeric.kernel import Kernel
@@ -78,3 +79,19 @@ def test_sizes_that_would_exhaust_memory_are_refused():
 @pytest.mark.parametrize("text", ["tanh(exp(x @ W))", "sigmoid(x) ** exp(x @ W)", "sin(x @ W * x)"])
 def test_a_function_that_overflows_or_oscillates_far_out_still_passes(text):
     assert sg.verify(sg.formula(text, x="n", W="n n"), backend="numpy").ok
+
+
+@sg.model(x="B D", W="D C", q="B C: simplex")
+def logistic(x, W, q):
+    return F.binary_cross_entropy((x @ W).sigmoid(), q)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tail_that_pytorch_loses_fails_no_kernel(seed):
+    assert sg.verify(logistic, backend="numpy", seed=seed).ok
+
+
+def test_a_derivation_that_is_wrong_only_on_a_distant_branch_fails():
+    derivation = sg.differentiate(sg.formula("where(x > 50, 2 * x, x)", x="n"))
+    derivation.program = sg.differentiate(sg.formula("where(x > 50, 2 * detach(x), x)", x="n")).program
+    assert sg.verify(derivation, backend="numpy").status == "failed"
