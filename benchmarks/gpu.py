@@ -32,7 +32,10 @@ from kernels_rows import Row, model_of, problem  # noqa: E402
 import showgrad as sg  # noqa: E402
 from showgrad.numeric.oracle.running import full_precision  # noqa: E402
 
-BACKENDS = ["torch", "triton"] if find_spec("triton") else ["torch"]
+try:
+    BACKENDS = ["torch", sg.kernel(sg.catalog["tanh"], "triton").backend]
+except sg.InputError:
+    BACKENDS = ["torch"]
 CELLS = ("lstm", "gru", "peephole_lstm", "layer_norm_lstm", "minimal_gated", "multiplicative")
 ROWS = [
     *(

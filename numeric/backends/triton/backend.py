@@ -1,6 +1,7 @@
 """The Triton back end: the torch back end's module, with its pointwise work and row reductions fused."""
 
 from functools import cached_property
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -23,6 +24,10 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from showgrad.numeric.backends.triton import launches, library"""
+
+
+def _version() -> tuple[int, ...]:
+    return tuple(map(int, import_module("triton").__version__.split(".")[:2]))
 
 
 class TritonModule(TorchModule):
@@ -58,9 +63,10 @@ class TritonBackend(TorchBackend):
     """On CPU tensors and on NumPy arrays, the kernels run under Triton's interpreter."""
 
     def __init__(self, derivation: Derivation) -> None:
-        if find_spec("triton") is None:
+        if find_spec("triton") is None or _version() < (3, 6):
             raise InputError(
-                "the triton back end needs Triton: install showgrad[gpu], or use the torch back end"
+                "the triton back end needs Triton 3.6 or later: "
+                "install showgrad[gpu], or use the torch back end"
             )
         super().__init__(derivation)
 

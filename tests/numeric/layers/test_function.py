@@ -73,7 +73,7 @@ def test_matches_autograd(backend, dtype):
 
 
 def test_the_triton_back_end_checks_a_layout_once(monkeypatch):
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", "3.6")
     layer = sg.torch_function(CELL, "triton")
     assert_close(results(layer, given := inputs()), results(cell, given))
     monkeypatch.setattr(Kernel, "_inputs", None)

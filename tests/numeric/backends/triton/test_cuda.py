@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 import showgrad as sg
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA device")
-pytest.importorskip("triton")
+pytest.importorskip("triton", "3.6")
 
 AGREEMENT = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "test_agreement.py")))
 SMALL = AGREEMENT.SIZES[2]

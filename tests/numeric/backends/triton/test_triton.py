@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import showgrad as sg
 
-triton = pytest.importorskip("triton")
+triton = pytest.importorskip("triton", "3.6")
 launches = pytest.importorskip("showgrad.numeric.backends.triton.launches")
 
 AGREEMENT = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "test_agreement.py")))

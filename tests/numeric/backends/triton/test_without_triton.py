@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,3 +18,9 @@ def test_the_back_end_says_what_to_install():
 
 def test_its_verdict_is_inconclusive():
     assert sg.verify(sg.catalog["tanh"], backend="triton").status == "inconclusive"
+
+
+def test_an_old_release_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__spec__=True, __version__="3.0.0"))
+    with pytest.raises(sg.InputError, match=r"3\.6 or later"):
+        sg.kernel(sg.catalog["tanh"], "triton")
