@@ -201,7 +201,7 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
         calls = [each for each in factors if each.func is scalars.sigmoid and each not in self.terms]
         for call in calls if "sigmoid_slope" in self.helpers else []:
             (x,) = call.args
-            if (other := scalars.sigmoid(-x)) in calls and not x.could_extract_minus_sign():
+            if (other := scalars.sigmoid(-x)) in calls and not (x.is_number or x.could_extract_minus_sign()):
                 factors = [sigmoid_slope(x) if each == call else each for each in factors if each != other]
         return factors
 

@@ -32,7 +32,7 @@ class GroupPrinter(ScalarPrinter):
         """The slope of erfc(c x) holds the exponential that erfc itself needs, so the two share it."""
         if expr.func is erfc and expr.args[0].is_Mul and expr.args[0] not in self.terms:
             scale, rest = expr.args[0].as_independent(*expr.free_symbols)
-            if rest in self.terms and scale.is_number:
+            if rest.is_Symbol and rest in self.terms and scale.is_number:
                 return self.call("erfc", self.array(*expr.args), self.array(sympy.exp(-(scale**2) * rest**2)))
         return super()._function(expr)
 

@@ -111,3 +111,9 @@ def test_products_neither_overflow_nor_vanish_before_their_results_do(backend):
     assert sg.kernel(sg.catalog["gelu"], backend)(largest) == largest
     faint = sg.kernel(sg.catalog["silu"], backend)(np.float32(-90))
     assert faint == pytest.approx(-90 * float(mpmath.exp(-90)), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_sigmoids_of_numbers_are_plain_factors(backend):
+    kernel = sg.kernel(sg.formula("logaddexp(x, x) + sigmoid(2) * sigmoid(-2) * x", x=""), backend)
+    assert kernel.value_and_grad(0.3)[1]["x"] == pytest.approx(float(1 + mpmath.sech(1) ** 2 / 4))
