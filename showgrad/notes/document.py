@@ -10,6 +10,7 @@ import re
 import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from showgrad.derive.errors import InputError
 LONGEST = 5_000_000
 MOST_LINES = 130_000
 MOST_SIGNS = 10_000
+_DEEPEST = 200
+"""Levels of pandoc's tree. A quotation takes two, and a list three."""
 _FIRST_MARK = 0xF0000
 MARK = re.compile("[\U000f0000-\U0010ffff]")
 _SECONDS = 20
@@ -130,11 +133,20 @@ def _as_formula(node: dict[str, Any]) -> tuple[str, bool] | None:
     return None
 
 
+def _depth(tree: Any) -> int:
+    level, depth = [tree], 0
+    while level:
+        inner = (a for each in level for a in (each.values() if isinstance(each, dict) else each))
+        level, depth = [each for each in inner if isinstance(each, dict | list)], depth + 1
+    return depth
+
+
 def _parsed(source: str, latex: bool) -> Any:
-    try:
-        return json.loads(pandoc([f"--from={'latex' if latex else _MARKDOWN}", "--to=json"], source))
-    except RecursionError:
-        raise InputError("cannot read the notes: they are nested too deeply") from None
+    with suppress(RecursionError):
+        tree = json.loads(pandoc([f"--from={'latex' if latex else _MARKDOWN}", "--to=json"], source))
+        if _depth(tree) <= _DEEPEST:
+            return tree
+    raise InputError("cannot read the notes: they are nested too deeply")
 
 
 def read(text: str, latex: bool) -> Document:

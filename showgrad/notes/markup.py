@@ -148,8 +148,5 @@ def check_notes(
         check_writable(path)
     notes = Notes(model, given, names, wrt, sizes, seed)
     if path:
-        try:
-            write_atomically({path: page(notes, f"Notes on {model.name}, checked").encode()})
-        except RecursionError:
-            raise InputError("cannot mark up the notes: they are nested too deeply") from None
+        write_atomically({path: page(notes, f"Notes on {model.name}, checked").encode()})
     return notes.result

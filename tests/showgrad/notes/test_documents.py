@@ -257,3 +257,10 @@ def test_a_verdict_does_not_break_its_sentence(tmp_path):
 def test_documents_beyond_the_limits_are_refused(tmp_path, text):
     with pytest.raises(sg.Error, match=r"limited|too deeply"):
         sg.check(C["tanh"], notes=text, html=tmp_path / "copy.html")
+
+
+@pytest.mark.parametrize("opening", [">" * 95, "- " * 60], ids=["quotations", "lists"])
+def test_documents_at_the_limit_of_depth_are_marked_up(tmp_path, opening):
+    result = sg.check(C["tanh"], notes=f"{opening} $y = x$", html=tmp_path / "copy.html")
+    assert verdicts(result) == [(1, "wrong")]
+    assert 'class="verdict wrong"' in (tmp_path / "copy.html").read_text(encoding="utf-8")
