@@ -7,6 +7,7 @@ in turn, and its results are checked against autograd in float64 before it is ti
 """
 
 import argparse
+import ctypes
 import json
 import math
 import os
@@ -19,6 +20,10 @@ from pathlib import Path
 import numpy as np
 from kernels_contenders import CONTENDERS, shortest
 from kernels_rows import ROWS, problem
+from llvmlite import ir
+
+from showgrad.numeric.backends.compiled import machine
+from showgrad.numeric.backends.compiled.emitter import TYPES, WORD, Emitter, lanes, module_text, word
 
 PEERS = [name for name in CONTENDERS if not name.startswith(("showgrad", "packed"))]
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
@@ -50,9 +55,23 @@ def measured(rows, contenders, rounds):
 
 
 def peak_rate():
-    """The floating-point operations a second that BLAS reaches on a large float32 product, on all cores."""
-    square = np.ones((1536, 1536), np.float32)
-    return 2 * len(square) ** 3 / min(shortest(lambda: square @ square) for _ in range(4))
+    """The float32 operations a second of all cores, from multiply-adds that stay in registers."""
+    module, rounds, chains, width = ir.Module(), 1_000_000, 12, lanes("float32")
+    code, vector = Emitter(module, machine.ENTRY, [WORD]), ir.VectorType(TYPES["float32"], width)
+    memory = code.address(code.arguments[0])
+    places = [code.moved(memory, 4 * width * each) for each in range(chains + 1)]
+    factor, *sums = (code.read(each, vector) for each in places)
+
+    def step(_, *sums):
+        return [code.intrinsic("fmuladd", factor, factor, each) for each in sums]
+
+    for place, total in zip(places[1:], code.repeat(word(0), word(rounds), 1, step, sums)[1:], strict=True):
+        code.write(place, total)
+    code.ret_void()
+    text, numbers = module_text(module), np.linspace(0.1, 0.9, width * len(places), dtype=np.float32)
+    loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(machine.address(text, lambda: text))
+    seconds = min(shortest(lambda: loop(numbers.ctypes.data)) for _ in range(4))
+    return 2 * rounds * chains * width / seconds * len(os.sched_getaffinity(0))
 
 
 def floor(row, rate):

@@ -1,6 +1,7 @@
 """Writing the program for one call of a kernel, with sizes known."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,9 +18,8 @@ class StageWriter(TaskWriter):
     """Writes a stage: what it prepares once, its parts, and the adding up of their partial sums."""
 
     def write(self) -> None:
-        rows, parts, _ = self.cut
-        starts = [rows * part // parts for part in range(parts + 1)]
-        shares = [starts[part + 1] - starts[part] for part in range(parts)]
+        starts = self.cut.starts
+        shares = [stop - start for start, stop in pairwise(starts)]
         entries = {share: self._part(share) for share in dict.fromkeys(shares)}
         self._shared_out(self.preparation)
         self.writer.stage([(entries[share], start) for share, start in zip(shares, starts, strict=False)])

@@ -1,5 +1,6 @@
 """The compiled back end: fused groups as machine code, run by Numba's loops over time, rows and threads."""
 
+import math
 import threading
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -42,8 +43,13 @@ def _scratch_memory(size: int) -> np.ndarray:
     return memory
 
 
-def _maker(shape: tuple[int, ...], dtype: str) -> Callable[[], np.ndarray]:
-    return partial(np.empty, shape, np.dtype(dtype))
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + op.ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % op.ALIGNMENT)
+
+
+def _maker(shape: tuple[int, ...], dtype: str, is_aligned: bool = False) -> Callable[[], np.ndarray]:
+    return partial(_aligned if is_aligned else np.empty, shape, np.dtype(dtype))
 
 
 def _inputs(case: Case, first: int) -> list[Argument]:
@@ -94,8 +100,9 @@ class CompiledBackend:
             arguments.append(Argument(slot, seed.shape, case.dtype, may_be_float=not seed.shape))
         made: list[tuple[Slot, str | None]] = [] if phase else [(each, None) for each in case.outputs]
         made += zip(case.gradients, self.derivation.wrt, strict=True) if phase or mode == "fused" else []
+        streamed = {slot for value, slot in layout.slots[phase].items() if layout.is_streamed(value, phase)}
         results = [
-            Result(slot, _maker(each.shape, each.computed), name)
+            Result(slot, _maker(each.shape, each.computed, slot in streamed), name)
             for slot, (each, name) in enumerate(made, op.FIRST_ARRAY + len(arguments))
         ]
         saved = (layout.saved_bytes + op.ALIGNMENT,)

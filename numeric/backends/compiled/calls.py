@@ -107,7 +107,7 @@ class Nest:
         action, view, lookup = self.accesses[place]
         if view.slot == INTEGERS and stride == BYTES[view.dtype] and action == "load" and lookup is None:
             return "count"
-        if stride == BYTES[view.dtype] or (stride == 0 and action in ("store", "running")):
+        if stride == BYTES[view.dtype] or (stride == 0 and action in ("store", "stream", "running")):
             return "unit"
         return "any" if stride else "none"
 

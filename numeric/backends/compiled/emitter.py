@@ -66,6 +66,17 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
     def write(self, pointer: IR, value: IR) -> None:
         self.store(value, self.bitcast(pointer, value.type.as_pointer()), align=1)
 
+    def stream(self, pointer: IR, vector: IR) -> None:
+        """Write around the caches, which saves fetching the line first. Only aligned addresses can."""
+        size = machine.vector_bytes()
+        excess = self.and_(self.ptrtoint(pointer, WORD), word(size - 1))
+        with self.if_else(self.icmp_signed("==", excess, word(0)), likely=True) as (around, through):
+            with around:
+                store = self.store(vector, self.bitcast(pointer, vector.type.as_pointer()), align=size)
+                store.set_metadata("nontemporal", self.module.add_metadata([INT32(1)]))
+            with through:
+                self.write(pointer, vector)
+
     def opaque(self, number: IR) -> IR:
         """The same integer, hidden from LLVM, which would trade an offset for more pointers than fit."""
         return self.asm(ir.FunctionType(WORD, [WORD]), "", "=r,0", [number], side_effect=False)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from showgrad.numeric.backends.compiled.fusion import Group
 from showgrad.numeric.backends.compiled.lowering import Count, is_sum
 from showgrad.numeric.backends.compiled.schedule import Scheduler, Stage, Sweep, Task, operations, stored
 from showgrad.numeric.backends.compiled.storage import Buffer
-from showgrad.numeric.backends.compiled.views import View, dense, spaced
+from showgrad.numeric.backends.compiled.views import LINE, View, dense, spaced
 from showgrad.numeric.plan.values import Value
 
 _ENOUGH_ROWS = 256
@@ -35,6 +36,7 @@ class Tuning:
     sweep_rows: int = 96
     weights_per_chunk: int = 2
     """Chunks and blocks are at least this many times as large as the weights that each must read."""
+    streamed_bytes: int = 12 << 20
 
 
 class Cut(NamedTuple):
@@ -43,6 +45,16 @@ class Cut(NamedTuple):
     rows: int
     parts: int
     chunk: int
+
+    @property
+    def starts(self) -> list[int]:
+        """Each part's first row, and the end. Long parts start on whole vectors."""
+        unit = 16 if self.rows >= 4096 * self.parts else 1
+        return [*(self.rows // unit * part // self.parts * unit for part in range(self.parts)), self.rows]
+
+    @property
+    def share(self) -> int:
+        return max(stop - start for start, stop in pairwise(self.starts))
 
 
 class Located(NamedTuple):
@@ -107,6 +119,14 @@ class Layout:
     def bytes_of(self, value: Value) -> int:
         return math.prod(self.shape(value)) * BYTES[self.dtype]
 
+    def is_streamed(self, value: Value, phase: int) -> bool:
+        """Whether a result is too large for the caches, lies in whole lines, and is not read again."""
+        if value not in self.slots[phase] or value not in self.buffers or self.buffers[value].is_read:
+            return False
+        shape = self.shape(value)
+        in_lines = len(shape) < 2 or shape[-1] * BYTES[self.dtype] % LINE == 0
+        return in_lines and self.bytes_of(value) >= self.tuning.streamed_bytes
+
     def cycles(self, task: Task) -> float:
         """A guess at the cycles that a task takes in all."""
         value = operations(task)[0]
@@ -120,7 +140,7 @@ class Layout:
             return Cut(1, 1, 1)
         rows, tuning, tasks = self.number(stage.rows), self.tuning, stage.tasks
         parts = max(1, min(self.threads, rows, int(sum(map(self.cycles, tasks)) // tuning.cycles_per_part)))
-        share = math.ceil(rows / parts)
+        share = Cut(rows, parts, 0).share
         if any(isinstance(item, Sweep) for item in stage.items):
             return Cut(rows, parts, _even(share, tuning.sweep_rows))
         moving, fixed = set(), set()
@@ -138,7 +158,8 @@ class Layout:
             return Cut(rows, parts, share)
         room = max(tuning.chunk_bytes, tuning.weights_per_chunk * sum(map(self.bytes_of, fixed)))
         chunk = _even(share, room * rows // max(1, sum(map(self.bytes_of, moving))))
-        return Cut(rows, parts, min(share, chunk + -chunk % 24) if chunk > 48 else chunk)
+        unit = 48 if chunk > 960 else 24 if chunk > 48 else 1  # Whole tiles, and then whole lines too.
+        return Cut(rows, parts, min(share, chunk + -chunk % unit))
 
     def _block(self, stage: Stage, sweep: Sweep) -> int:
         cut, steps = self.cuts[stage], self.number(sweep.steps)

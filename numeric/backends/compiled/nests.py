@@ -22,8 +22,9 @@ from showgrad.numeric.backends.compiled.emitter import (
 from showgrad.numeric.backends.compiled.vectors import Trace, Vector
 from showgrad.numeric.backends.compiled.views import LINE
 
-Action = Literal["load", "index", "store", "sum", "max", "min", "running", "prefetch"]
-"""`index` is read for the next access's lookup. `running` stores a sum along the row so far."""
+Action = Literal["load", "index", "store", "stream", "sum", "max", "min", "running", "prefetch"]
+"""`index` is read for the next access's lookup. `stream` stores around the caches. `running` stores a sum
+along the row so far."""
 
 REDUCTIONS = ("sum", "max", "min")
 
@@ -106,6 +107,8 @@ class _Nest:
                     self._rows(rows, lanes(dtype))
                 with short:
                     self._rows(rows, 1)
+        if any(port.action == "stream" for port in ports):
+            code.fence("seq_cst")
         code.ret_void()
 
     def _rows(self, rows: IR, width: int) -> None:
@@ -273,7 +276,7 @@ class _Nest:
                 if overlap is not None and stream in self.adders:
                     source = code.select(code.icmp_signed(">", overlap, word(0)), stream.untouched, pointer)
                 piece = self._combined(action, code.read(source, piece.type), piece)
-            code.write(pointer, piece)
+            (code.stream if action == "stream" and piece.type.count > 1 else code.write)(pointer, piece)
 
 
 def compiled(function: Callable[..., Any], ports: tuple[Port, ...], dtype: str, unroll: int) -> int:

@@ -180,7 +180,7 @@ class _Route:
         return copy, [copying(_over(view, loops), _over(copy, loops), self.dtype)]
 
     def _packing(self, source: View, target: View) -> list[Nest]:
-        """Copy a matrix into panels, each holding a few columns of every row. Spare columns are zero."""
+        """Copy a matrix into panels, each holding a few columns of every row. Spare lanes are zero."""
         (_, width, depth), size, panel = self.extents, BYTES[self.dtype], tiles.PANEL * lanes(self.dtype)
         moving, column, whole = self._moving(source), _stride(source, self.n), width // panel
         counts = [*(source.shape[loop] for loop in moving), math.ceil(width / panel), depth, panel]
@@ -200,10 +200,10 @@ class _Route:
             nests.append(copying(source.sliced(at, 0, whole), target.sliced(at, 0, whole), self.dtype))
         if rest := width % panel:
             ends = [each.sliced(at, whole, None).sliced(at + 1, 0, rest) for each in (source, target)]
-            nests += [
-                filling(target.sliced(at, whole, None).sliced(at + 1, rest, panel - rest), 0, self.dtype),
-                copying(ends[0], ends[1], self.dtype),
-            ]
+            if spare := -rest % lanes(self.dtype):
+                unused = target.sliced(at, whole, None).sliced(at + 1, rest, spare)
+                nests.append(filling(unused, 0, self.dtype))
+            nests.append(copying(ends[0], ends[1], self.dtype))
         return nests
 
     def _right(self, memory: Memory) -> tuple[View, int, int, list[Nest]]:

@@ -45,7 +45,7 @@ def multiply(addresses: Words, p: Words) -> None:
                 left = vectors - column
                 across = left if left <= widest or (left == widest + 1 and widest == PANEL) else widest
                 valid = width - (vectors - 1) * lanes if across == left else lanes
-                tallest = ROWS if across <= PANEL else REGISTERS // 3 if across == 3 else height
+                tallest = ROWS if across <= PANEL else REGISTERS // across if height > 3 else height
                 panel = b + column // PANEL * b_panel + k * b_step
                 row = top
                 while row < bottom:

@@ -40,6 +40,7 @@ class Buffer:
     last: int
     order: tuple[int, ...]
     spaced: bool
+    is_read: bool
 
 
 class _Use(NamedTuple):
@@ -114,7 +115,8 @@ def _buffer(
     spaced = (
         in_product and scope == "local" and len(value.shape) in (2, 3) and value not in lowered.contiguous
     )
-    return Buffer(scope, time, first.phase, first.stage, sweep, row_axis, start, end, tuple(order), spaced)
+    place = (first.phase, first.stage, sweep, row_axis, start, end)
+    return Buffer(scope, time, *place, tuple(order), spaced, is_read=len(uses) > 1)
 
 
 def _taps(schedule: Scheduler) -> dict[Value, tuple[int, ...]]:

@@ -74,7 +74,7 @@ class TaskWriter:
         self.dtype, self.spaces, self.cut = layout.dtype, layout.schedule.spaces, layout.cuts[stage]
         self.preparation: list[Nest] = []
         self.packed: dict[object, View] = {}
-        self.chunked = math.ceil(self.cut.rows / self.cut.parts) > self.cut.chunk
+        self.chunked = self.cut.share > self.cut.chunk
         sums = [value for task in stage.tasks for value in stored(task) if stage.rows is not None]
         self.sums = [value for value in sums if layout.schedule.row_axis(value, stage.rows) is None]
         self.partials = {value: self._partial(value) for value in self.sums if self.cut.parts > 1}
@@ -245,6 +245,8 @@ class TaskWriter:
             alike = [each for each in groups if self._extent(each) == (value.shape, value.steps)]
             if not (touched and alike) or self.layout.bytes_of(value) < _BEYOND_CACHE:
                 continue
+            if any(value in each.stores for each in touched) and self.layout.is_streamed(value, self.phase):
+                continue
             fetcher = max(alike, key=lambda each: cycles[each] - fetches[each])
             fetches[fetcher] += self.layout.bytes_of(value) / _BYTES_PER_CYCLE
             if fetcher is group:
@@ -266,4 +268,6 @@ class TaskWriter:
         action: Action = "sum" if value.is_a(Fold) else "running" if value.is_a(Cumsum) else "store"
         if value.is_a(Reduce):
             action = "min" if value.is_index else node.op
+        elif action == "store" and not value.is_a(Embed) and self.layout.is_streamed(value, self.phase):
+            action = "stream"
         return [Access(action, self._placed(view, value, labels, value, scope))]

@@ -20,11 +20,11 @@ from showgrad.numeric.backends.compiled.emitter import (
     word,
 )
 
-ROWS, VECTORS, REGISTERS = 6, 8, 12
-"""A tile has at most this many rows, vectors in a row, and vectors in all."""
+PANEL = 4 if machine.vector_bytes() == 64 else 2
+"""The right operand is read in panels that are this many vectors wide. AVX-512 has twice the registers."""
 
-PANEL = 2
-"""The right operand is read in panels that are this many vectors wide."""
+ROWS, VECTORS, REGISTERS = 6, 8, 6 * PANEL
+"""A tile has at most this many rows, vectors in a row, and vectors in all."""
 
 _UNROLL, _BUSY = 4, 8
 """A tile takes `_UNROLL` steps at a time. It needs `_BUSY` independent sums to keep the processor busy."""
@@ -57,7 +57,7 @@ def _tile(module: IR, dtype: str, rows: int, vectors: int) -> IR:
         return [code.opaque(code.add(a_offset, a_step)), code.opaque(code.add(b_offset, b_step)), *updated]
 
     count = rows * vectors
-    banks = 1 if 2 * count > REGISTERS else 2 if 2 * count >= _BUSY else _UNROLL
+    banks = 1 if count >= _BUSY else 2 if 2 * count >= _BUSY else _UNROLL
 
     def steps(k: IR, *carried: IR) -> Sequence[IR]:
         """Several steps. A small tile has several banks of sums, so that no step waits for the one before."""

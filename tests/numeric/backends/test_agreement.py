@@ -231,7 +231,7 @@ def test_matches_autograd(name, backend):
 @pytest.mark.parametrize(("threads", "room"), [(1, 1), (3, 2000)])
 @pytest.mark.parametrize("name", MODELS)
 def test_matches_autograd_when_cut_into_parts_chunks_and_blocks(name, threads, room, monkeypatch):
-    monkeypatch.setattr(CompiledBackend, "tuning", Tuning(1, room, room, 3, 0))
+    monkeypatch.setattr(CompiledBackend, "tuning", Tuning(1, room, room, 3, 0, 0))
     set_threads(threads)
     try:
         check(name, "compiled", SIZES[1:], np.float64)

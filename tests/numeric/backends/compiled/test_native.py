@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import showgrad as sg
 from showgrad.numeric import threads
@@ -54,7 +55,7 @@ def guarded(shape, dtype, at_end):
 def test_nothing_is_touched_outside_the_arrays(name, monkeypatch):
     model, rng = sg.catalog[name], np.random.default_rng(0)
     kernel, reference = sg.kernel(model), sg.kernel(model, "numpy")
-    monkeypatch.setattr(backend.CompiledBackend, "tuning", Tuning(500, 4000, 4000, 7, 0))
+    monkeypatch.setattr(backend.CompiledBackend, "tuning", Tuning(500, 4000, 4000, 7, 0, 0))
     monkeypatch.setattr(backend, "_KEPT_SCRATCH", 0)
     monkeypatch.setattr(backend._scratch, "memory", np.empty(0, np.uint8))
     threads.set_threads(2)
@@ -75,12 +76,32 @@ def test_nothing_is_touched_outside_the_arrays(name, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_products_of_every_shape_of_tile(dtype):
     kernel, rng = sg.kernel(sg.formula("a @ b", a="m k", b="k n")), np.random.default_rng(0)
-    shapes = [(m, 19, n) for m in (1, 2, 3, 4, 5, 7, 13, 20) for n in (2, 8, 17, 24, 40, 50, 75)]
+    shapes = [
+        (m, 19, n) for m in (1, 2, 3, 4, 5, 7, 13, 20) for n in (2, 8, 17, 24, 40, 50, 75, 90, 110, 128, 150)
+    ]
     for m, k, n in [*shapes, (200, 530, 64), (97, 512, 130)]:
         a, b, dy = (rng.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n), (m, n)))
         value, gradients = kernel.value_and_vjp(dy, a, b)
         for found, wanted in (value, a @ b), (gradients["a"], dy @ b.T), (gradients["b"], a.T @ dy):
             np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("shape", [(12_345, 1), (12_345, 16), (7, 48), (70, 1024), (70, 1001)])
+def test_results_that_are_written_around_the_caches(shape, count, dtype, monkeypatch):
+    def layer(x, w):
+        return torch.tanh(x) * w, x - x.mean(-1, keepdim=True), (x * x).sum(-1)
+
+    monkeypatch.setattr(backend.CompiledBackend, "tuning", Tuning(cycles_per_part=1, streamed_bytes=0))
+    threads.set_threads(count)
+    kernel = sg.kernel(sg.model(layer, x="N D", w="N D"))
+    given = torch.randn(2, *shape, dtype=dtype, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    outputs = layer(*given)
+    seeds = tuple(each.detach().cos() for each in outputs)
+    values, gradients = kernel.value_and_vjp(tuple(a.numpy() for a in seeds), *given.detach().numpy())
+    expected = [*outputs, *torch.autograd.grad(outputs, given, seeds)[0]]
+    torch.testing.assert_close(list(map(torch.from_numpy, [*values, *gradients.values()])), expected)
 
 
 def threaded_gru():
