@@ -100,7 +100,9 @@ class Nest:
                 if place in self.fresh and not once:
                     calls += filling(_distinct(view), nests.identity(action, view.dtype), self.dtype).calls()
             parameters += lookup or ()
-        function = nests.compiled(self.function, tuple(ports), self.dtype, self._unroll(ports))
+        width = 1 if running else self._width(length)
+        unroll = self._unroll(ports) if width == lanes(self.dtype) else 1
+        function = nests.compiled(self.function, tuple(ports), self.dtype, width, unroll)
         return [*calls, Call(function, [each.view for each in self.accesses], parameters, axes)]
 
     def _step(self, place: int, stride: int) -> Any:
@@ -110,6 +112,11 @@ class Nest:
         if stride == BYTES[view.dtype] or (stride == 0 and action in ("store", "stream", "running")):
             return "unit"
         return "any" if stride else "none"
+
+    def _width(self, length: int) -> int:
+        """The lanes of the widest vector that fits in a row."""
+        fitting = 1 << max(length.bit_length() - 1, 0)
+        return lanes(self.dtype) if length >= lanes(self.dtype) else fitting if length >= 4 else 1
 
     def _unroll(self, ports: list[Port]) -> int:
         """How many vectors to interleave, so that their chains of instructions overlap."""
@@ -136,18 +143,16 @@ class Nest:
 
     def _cycles(self, axes: list[Axis], axis: int) -> float:
         """A guess at the cycles for each element, with this as the vector axis."""
-        (length, strides), width = axes[axis], lanes(self.dtype)
-        each, row = 1 + self.cost / 2, 4.0
+        length, strides = axes[axis]
+        width, each, row = self._width(length), 1 + self.cost / 2, 4.0
         for place, stride in enumerate(strides):
             step, (action, _, lookup) = self._step(place, stride), self.accesses[place]
             scattered = step == "any" or (lookup is not None and strides[place - 1] != 0)
             far = 3 if abs(stride) >= 256 else 1
-            each += (
-                (width if length >= width else 1) * far * (1 if action == "load" else 2) if scattered else 0.5
-            )
+            each += width * far * (1 if action == "load" else 2) if scattered else 0.5
             row += 12 if action in REDUCTIONS and step == "none" else 1
-        rounds = math.ceil(length / width) if length >= width else length
-        return (rounds * each + row) / length * (0.8 if axis == len(axes) - 1 else 1)
+        each *= 1.5 if 1 < width < lanes(self.dtype) else 1  # Nothing overlaps with a short row's work.
+        return (math.ceil(length / width) * each + row) / length * (0.8 if axis == len(axes) - 1 else 1)
 
     def _transposing(self, axes: list[Axis]) -> Call | None:
         if [(a.action, a.view.dtype, a.lookup) for a in self.accesses] != [

@@ -15,7 +15,6 @@ from showgrad.numeric.backends.compiled.emitter import (
     TYPES,
     WORD,
     Emitter,
-    lanes,
     module_text,
     word,
 )
@@ -75,9 +74,14 @@ class _Stream:
 
 
 class _Nest:
-    """`function(addresses, parameters)`, the parameters being rows, length, and then those of each stream."""
+    """`function(addresses, parameters)`, the parameters being rows, length, and then those of each stream.
 
-    def __init__(self, function: Callable[..., Any], ports: Sequence[Port], dtype: str, unroll: int) -> None:
+    Its vectors have `width` lanes, and no row may be shorter.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], ports: Sequence[Port], dtype: str, width: int, unroll: int
+    ) -> None:
         self.function, self.dtype, self.unroll = function, dtype, unroll
         self.module = ir.Module()
         self.code = code = Emitter(self.module, machine.ENTRY, [WORD.as_pointer()] * 2)
@@ -99,14 +103,7 @@ class _Nest:
         self.adders = [a for a in self.sinks if a.port.action in REDUCTIONS and a.port[2:] == ("unit", False)]
         for stream in self.adders:
             stream.untouched = code.bitcast(code.alloca(ir.ArrayType(WORD, 16)), self.spare.type)
-        if any(port.action == "running" for port in ports):
-            self._rows(rows, 1)
-        else:
-            with code.if_else(code.icmp_signed(">=", self.length, word(lanes(dtype)))) as (long, short):
-                with long:
-                    self._rows(rows, lanes(dtype))
-                with short:
-                    self._rows(rows, 1)
+        self._rows(rows, width)
         if any(port.action == "stream" for port in ports):
             code.fence("seq_cst")
         code.ret_void()
@@ -279,8 +276,10 @@ class _Nest:
             (code.stream if action == "stream" and piece.type.count > 1 else code.write)(pointer, piece)
 
 
-def compiled(function: Callable[..., Any], ports: tuple[Port, ...], dtype: str, unroll: int) -> int:
+def compiled(
+    function: Callable[..., Any], ports: tuple[Port, ...], dtype: str, width: int, unroll: int
+) -> int:
     """The address of the machine code for a group. Groups that differ only in their names share it."""
     code = function.__code__
-    key = (code.co_code, repr(code.co_consts), code.co_names, ports, dtype, unroll)
-    return machine.address(key, lambda: module_text(_Nest(function, ports, dtype, unroll).module))
+    key = (code.co_code, repr(code.co_consts), code.co_names, ports, dtype, width, unroll)
+    return machine.address(key, lambda: module_text(_Nest(function, ports, dtype, width, unroll).module))
