@@ -41,6 +41,8 @@ from showgrad.derive.scalars import (
 from showgrad.derive.sizes import ONE, ZERO, Expr
 from showgrad.derive.stable import Evaluated
 
+_FAR = 2**28
+"""Beyond this, 1 + x² rounds to x²."""
 SCALAR_FORMS: dict[Any, Callable[..., Expr]] = {
     scalars.relu: lambda x: maximum(x, 0),
     scalars.softplus: lambda x: maximum(x, 0) + log1p(sympy.exp(-absolute(x))),
@@ -52,6 +54,19 @@ SCALAR_FORMS: dict[Any, Callable[..., Expr]] = {
         absolute(x) + log1p(sympy.exp(-2 * absolute(x))) - sympy.log(2),
         log1p(2 * sympy.sinh(x / 2) ** 2),
     ),
+    sympy.asin: lambda x: 2 * sympy.atan(x / (1 + sympy.sqrt(1 - x) * sympy.sqrt(1 + x))),
+    sympy.acos: lambda x: 2 * sympy.atan(sympy.sqrt(1 - x) / sympy.sqrt(1 + x)),
+    sympy.asinh: lambda x: Where(
+        Greater(absolute(x), _FAR),
+        scalars.sign(x) * (sympy.log(absolute(x)) + sympy.log(2)),
+        scalars.sign(x) * log1p(absolute(x) + x**2 / (1 + sympy.sqrt(1 + x**2))),
+    ),
+    sympy.acosh: lambda x: Where(
+        Greater(x, _FAR),
+        sympy.log(x) + sympy.log(2),
+        log1p(sympy.sqrt(x - 1) * (sympy.sqrt(x - 1) + sympy.sqrt(x + 1))),
+    ),
+    sympy.atanh: lambda x: (log1p(x) - log1p(-x)) / 2,
     scalars.gelu: lambda x: Where(Greater(x, 40), x, scalars.gelu.definition(x)),  # x erfc(...) may overflow.
     scalars.gelu_tanh: lambda x: stable_form(scalars.gelu_tanh.definition(x), complements=True),
     scalars.keeping_nan: lambda x, value: Where(Equal(x, x), value, sympy.nan),

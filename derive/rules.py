@@ -160,6 +160,10 @@ def softmax(node: nodes.Softmax, position: int, g: Node, form: Form) -> tuple[st
 @rule(nodes.Convolution)
 def convolution(node: nodes.Convolution, position: int, g: Node, form: Form) -> tuple[str, Node]:
     x, weight = node.operands
+    if node.face == "input":
+        if position == 0:
+            return "convolution", replace(node, shape=x.shape, operands=(g, weight), face="output")
+        return "correlation with the input", replace(node, shape=weight.shape, operands=(g, x), face="weight")
     if position == 0:
         return "transposed convolution", replace(node, shape=x.shape, operands=(g, weight), face="input")
     return "correlation with the input", replace(node, shape=weight.shape, operands=(x, g), face="weight")

@@ -312,6 +312,9 @@ def clamp(x: Expr, low: Expr, high: Expr) -> Expr:
     return raised if high == sympy.oo else Where(Greater(raised, high), high, raised)
 
 
+ARCS = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+"""SymPy's names for the inverse functions, and NumPy's."""
+
 PRIMITIVES: tuple[Any, ...] = (
     *(sympy.exp, sympy.log, sympy.tanh, sympy.sinh, sympy.cosh, sympy.sin, sympy.cos, sympy.tan, sympy.atan),
     *(sympy.erf, erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum),

@@ -141,12 +141,10 @@ def conditions(value: Node) -> Iterator[tuple[Expr, str]]:
         last = sizes.size(value.start + (0 if value.drop else (value.shape[value.axis] - 1) * value.step))
         yield sympy.Ge(value.start, 0), f"position {value.start} must not be negative"
         yield sympy.Lt(last, length), f"position {last} must lie within an axis of size {length}"
-    if isinstance(value, Convolution) and value.face == "output":
-        share = value.shape[1] / value.groups
-        yield (
-            sympy.Eq(sympy.floor(share), share),
-            f"{value.shape[1]} filters must split into {value.groups} groups",
-        )
+    if isinstance(value, Convolution) and value.face != "weight":
+        filters = value.operands[1].shape[0]
+        share = filters / value.groups
+        yield sympy.Eq(sympy.floor(share), share), f"{filters} filters must split into {value.groups} groups"
     if isinstance(value, Reshape):
         before, after = sizes.product(value.value.shape), sizes.product(value.shape)
         yield sympy.Eq(before, after), f"{before} elements must fill {sizes.shape_text(value.shape)}"

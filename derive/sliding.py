@@ -26,6 +26,21 @@ def convolution(x: Node, weight: Node, how: Sliding, groups: Size) -> Node:
     return Convolution(shape, build.common_steps(operands), operands, "output", how, groups)
 
 
+def transposed_convolution(y: Node, weight: Node, how: Sliding, groups: Size, extra: Shape) -> Node:
+    """What a convolution passes back to its input, which is `extra` longer than its windows reach."""
+    if weight.shape[0] != y.shape[1]:
+        raise sizes.clash(y.shape[1], weight.shape[0])
+    lengths = [
+        sizes.size((count - 1) * stride + dilation * (size - 1) + 1 + more - before - after)
+        for count, more, (before, after), size, stride, dilation in zip(
+            y.shape[2:], extra, how.padding, how.kernel, how.stride, how.dilation, strict=True
+        )
+    ]
+    shape = (y.shape[0], sizes.size(weight.shape[1] * groups), *lengths)
+    operands = (build.real(y), build.real(weight))
+    return Convolution(shape, build.common_steps(operands), operands, "input", how, groups)
+
+
 def pool(op: Literal["max", "mean"], x: Node, how: Sliding) -> Node:
     return Pool((*x.shape[: x.ndim - len(how.kernel)], *_counts(x, how)), x.steps, (build.real(x),), op, how)
 

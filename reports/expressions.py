@@ -31,7 +31,7 @@ _SPELLED = {
     "minimum": "min",
     "Max": "max",
     "Min": "min",
-    "atan": "arctan",
+    **scalars.ARCS,
     "Mod": "mod",
 }
 _LETTERS = {"sigmoid": "sigma", "normal_cdf": "Phi"}

@@ -83,7 +83,8 @@ _INFIX = {
     "⋆": r"\star",
     "/": "/",
 }
-FUNCTIONS = {"exp", "log", "tanh", "sinh", "cosh", "sin", "cos", "tan", "arctan", "max", "min", "det", "lim"}
+FUNCTIONS = {"exp", "log", "tanh", "sinh", "cosh", "sin", "cos", "tan", "max", "min", "det", "lim"}
+FUNCTIONS |= {"arcsin", "arccos", "arctan"}
 """The functions that LaTeX has a command for."""
 
 

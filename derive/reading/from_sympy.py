@@ -6,6 +6,7 @@ import sympy
 from sympy.printing.str import StrPrinter
 
 from showgrad.derive.errors import ModelError
+from showgrad.derive.scalars import ARCS
 from showgrad.derive.sizes import Expr
 
 
@@ -35,7 +36,7 @@ class _Printer(StrPrinter):
         raise ModelError("a formula must be real")
 
     def _print_Function(self, expr: Expr) -> str:
-        name = {"Abs": "abs", "atan": "arctan"}.get(expr.func.__name__, expr.func.__name__)
+        name = {"Abs": "abs", **ARCS}.get(expr.func.__name__, expr.func.__name__)
         return f"{name}({self.stringify(expr.args, ', ')})"
 
     def _print_LatticeOp(self, expr: Expr) -> str:

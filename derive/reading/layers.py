@@ -1,5 +1,7 @@
 """The layers of `torch.nn.functional`."""
 
+from collections.abc import Callable
+
 import sympy
 
 from showgrad.derive import build, indexing, sizes, sliding
@@ -25,7 +27,7 @@ from showgrad.derive.reading.values import (
     truth,
 )
 from showgrad.derive.scalars import Equal, Greater, Where, detach
-from showgrad.derive.sizes import ONE, ZERO, Shape
+from showgrad.derive.sizes import ONE, ZERO, Shape, Size
 
 EPSILON = sympy.Rational(1, 10**5)
 
@@ -98,7 +100,32 @@ def _batched(x: Value, count: int) -> tuple[Node, bool]:
     return (x, True) if x.ndim == count + 2 else (indexing.expand_dims(x, [0]), False)
 
 
+def _sliding(weight: Node, stride: Value, padding: Value, dilation: Value) -> Sliding:
+    kernel, count = weight.shape[2:], weight.ndim - 2
+    stride, dilation = _each_axis(stride, count, "stride"), _each_axis(dilation, count, "dilation")
+    if padding == "same":
+        require(set(stride) == {1}, 'padding="same" needs a stride of 1')
+        spans = [sizes.size(gap * (size - 1)) for gap, size in zip(dilation, kernel, strict=True)]
+        pads = tuple((sympy.floor(each / 2), each - sympy.floor(each / 2)) for each in spans)
+    else:
+        amounts = _each_axis(0 if padding == "valid" else padding, count, "padding", 0)
+        pads = tuple((each, each) for each in amounts)
+    return Sliding(kernel, stride, pads, dilation)
+
+
 def _convolution(count: int) -> None:
+    def convolved(
+        slide: Callable[[Node, Node, Size], Node], x: Value, weight: Value, bias: Value, groups: Value
+    ) -> Node:
+        (x, batched), weight = _batched(x, count), named_axes(tensor(weight))
+        if weight.ndim != count + 2:
+            raise ShapeError(f"the weight needs axes for output channels, input channels and {count} more")
+        require(not as_size(groups).is_nonpositive, "groups must be at least 1")
+        y = slide(x, weight, as_size(groups))
+        if bias is not None:
+            y = build.add(y, per_channel(bias, y))
+        return y if batched else indexing.reshape(y, y.shape[1:])
+
     @spelled(f"conv{count}d", "sg F")
     def convolution(
         x: Value,
@@ -110,25 +137,31 @@ def _convolution(count: int) -> None:
         dilation: Value = 1,
         groups: Value = 1,
     ) -> Node:
-        (x, batched), weight = _batched(x, count), named_axes(tensor(weight))
-        if weight.ndim != count + 2:
-            raise ShapeError(f"the weight needs axes for output channels, input channels and {count} more")
-        stride, dilation = _each_axis(stride, count, "stride"), _each_axis(dilation, count, "dilation")
-        if padding == "same":
-            require(set(stride) == {1}, 'padding="same" needs a stride of 1')
-            spans = [
-                sizes.size(gap * (size - 1)) for gap, size in zip(dilation, weight.shape[2:], strict=True)
-            ]
-            pads = tuple((sympy.floor(each / 2), each - sympy.floor(each / 2)) for each in spans)
-        else:
-            pads = tuple(
-                (each, each) for each in _each_axis(0 if padding == "valid" else padding, count, "padding", 0)
-            )
-        require(not as_size(groups).is_nonpositive, "groups must be at least 1")
-        y = sliding.convolution(x, weight, Sliding(weight.shape[2:], stride, pads, dilation), as_size(groups))
-        if bias is not None:
-            y = build.add(y, per_channel(bias, y))
-        return y if batched else indexing.reshape(y, y.shape[1:])
+        def slide(x: Node, weight: Node, groups: Size) -> Node:
+            return sliding.convolution(x, weight, _sliding(weight, stride, padding, dilation), groups)
+
+        return convolved(slide, x, weight, bias, groups)
+
+    @spelled(f"conv_transpose{count}d", "F")
+    def transposed(
+        x: Value,
+        /,
+        weight: Value,
+        bias: Value = None,
+        stride: Value = 1,
+        padding: Value = 0,
+        output_padding: Value = 0,
+        groups: Value = 1,
+        dilation: Value = 1,
+    ) -> Node:
+        def slide(x: Node, weight: Node, groups: Size) -> Node:
+            how = _sliding(weight, stride, as_shape(padding), dilation)
+            extra = _each_axis(output_padding, count, "output_padding", 0)
+            fits = all((step - more).is_positive for step, more in zip(how.stride, extra, strict=True))
+            require(fits, "output_padding must be less than the stride")
+            return sliding.transposed_convolution(x, weight, how, groups, extra)
+
+        return convolved(slide, x, weight, bias, groups)
 
 
 def _pooling(count: int) -> None:

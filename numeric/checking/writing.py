@@ -20,7 +20,7 @@ _SIGNS: Mapping[Any, ast.cmpop] = {
     scalars.GreaterEqual: ast.GtE(),
     scalars.Equal: ast.Eq(),
 }
-_CALLS = {"absolute": "abs", "atan": "arctan", "Where": "where", "first_max": "max", "first_min": "min"}
+_CALLS = {"absolute": "abs", **scalars.ARCS, "Where": "where", "first_max": "max", "first_min": "min"}
 _OPENED = (scalars.normal_cdf, scalars.gelu_tanh, scalars.log1mexp, scalars.bounded)
 
 

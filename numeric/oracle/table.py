@@ -110,10 +110,11 @@ def _listed(value: Any) -> Any:
     return (value,) if isinstance(value, int) else tuple(value)
 
 
-_SAME_AS_OURS = """exp expm1 log log1p log2 log10 sqrt square sign sin cos tan sinh cosh tanh arctan erf erfc
+_SAME_AS_OURS = """exp expm1 log log1p log2 log10 sqrt square sign sin cos tan sinh cosh tanh erf erfc
+    arcsin arccos arctan arcsinh arccosh arctanh
     power logaddexp maximum minimum where transpose swapaxes squeeze expand_dims concatenate stack split flip
     diagonal diag trace tril triu take take_along_axis full matmul dot outer"""
-_SAME_AS_TORCH = "arcsin arccos arcsinh arccosh arctanh exp2 floor ceil reciprocal isnan isinf isfinite"
+_SAME_AS_TORCH = "exp2 floor ceil reciprocal isnan isinf isfinite"
 
 TABLE: dict[str, Function] = {
     **{name: sg.FUNCTIONS[name] for name in _SAME_AS_OURS.split()},

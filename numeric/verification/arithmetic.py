@@ -122,7 +122,6 @@ class Floats(Arithmetic):
     _FUNCTIONS: ClassVar[Mapping[str, Callable[..., Array]]] = {
         **functions.FUNCTIONS,
         "Pow": np.power,
-        "atan": np.arctan,
         "absolute": np.abs,
     }
     _DIRECT = ("sigmoid", "softplus", "log1p", "expm1", "logaddexp", "absolute", "maximum", "minimum")

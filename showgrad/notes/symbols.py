@@ -21,7 +21,7 @@ from showgrad.reports.notation.names import Notation
 
 _AS_SPELLED = (
     "sigmoid tanh relu elu gelu silu softplus exp expm1 log log1p log2 log10 sqrt sin cos tan sinh cosh "
-    "arctan erf erfc sign abs clamp clip"
+    "arcsin arccos arctan arcsinh arccosh arctanh erf erfc sign abs clamp clip"
 )
 ENTRYWISE = {
     **{name: name for name in _AS_SPELLED.split()},

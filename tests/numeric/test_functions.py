@@ -28,6 +28,8 @@ AS_NUMPY = [
         for name in ["exp", "expm1", "square", "abs", "sign", "sin", "cos", "tan", "sinh", "cosh"]
     ),
     *(f"{name}(x)" for name in ["tanh", "arctan", "erf", "erfc", "zeros_like", "ones_like", "tril", "flip"]),
+    *(f"{name}(p / (1 + p))" for name in ["arcsin", "arccos", "arcsinh", "arctanh"]),
+    "arccosh(2 + p)",
     *(f"{name}(p)" for name in ["log", "log1p", "log2", "log10", "sqrt", "diag", "trace"]),
     *(
         f"{name}(x{options})"

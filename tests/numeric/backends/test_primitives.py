@@ -15,10 +15,17 @@ FUNCTIONS = {
     },
     **{name: getattr(mpmath, name) for name in ("sin", "cos", "tan", "erf")},
     "erfc": lambda x: mpmath.erfc(min(max(x, -30), 30)),
-    "arctan": mpmath.atan,
+    **{f"arc{name}": getattr(mpmath, f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "sigmoid": lambda x: 1 / (1 + mpmath.exp(-x)),
 }
-MOST_ULPS = {"erfc": 5, "tanh": 3, "sigmoid": 3, "exp": 3, "log": 3}
+MOST_ULPS = {
+    "erfc": 5,
+    "tanh": 3,
+    "sigmoid": 3,
+    "exp": 3,
+    "log": 3,
+    **dict.fromkeys(("arcsin", "arccos", "arcsinh", "arccosh", "arctanh"), 3),
+}
 
 
 def points(dtype):
@@ -55,7 +62,8 @@ def test_limits_and_nan(backend, count):
         "tanh(x)": [-1, 1], "sigmoid(x)": [0, 1], "erf(x)": [-1, 1], "erfc(x)": [2, 0], "sign(x)": [-1, 1],
         "maximum(x, 1)": [1, inf], "minimum(1, x)": [-inf, 1], "x**3": [-inf, inf], "2**x": [0, inf],
         "sin(x)": [nan, nan], "cos(x)": [nan, nan], "sinh(x)": [-inf, inf], "cosh(x)": [inf, inf],
-        "arctan(x)": [-np.pi / 2, np.pi / 2],
+        "arctan(x)": [-np.pi / 2, np.pi / 2], "arcsin(x)": [nan, nan], "arccos(x)": [nan, nan],
+        "arcsinh(x)": [-inf, inf], "arccosh(x)": [nan, inf], "arctanh(x)": [nan, nan],
     }  # fmt: skip
     for text, ends in limits.items():
         found = sg.kernel(sg.formula(text, x="n"), backend, wrt=[])(x)
