@@ -256,6 +256,9 @@ def _stable_log(expr: Expr) -> Expr:
         number, d, k = found[:3]
         negative = -d if number > 0 else d  # The argument is positive, which gives the exponent's sign.
         return sympy.log(abs(number)) + times(k + int(bool(number > 0)), d) + log1mexp(negative)
+    for term in argument.args if argument.is_Add else ():
+        if term.is_Pow and term.exp == sympy.S.Half and term.base == (argument - term) ** 2 + 1:
+            return sympy.asinh(argument - term)
     logs, others = [], []
     for factor in sympy.Mul.make_args(argument):
         found_log = None if factor.is_number else _logarithm(factor)
@@ -275,11 +278,23 @@ def _complementary(expr: Expr) -> Expr:
     return expr
 
 
+def _near_one(expr: Expr) -> Expr | None:
+    """c √(1 + u) - c, without the cancellation where u is small."""
+    constant, rest = expr.as_coeff_Add()
+    number, root = rest.as_coeff_Mul()
+    if number != -constant or not root.is_Pow or root.exp != sympy.S.Half or ONE not in root.base.args:
+        return None
+    u = root.base - 1
+    return Where(Greater(ONE, u), times(number, u / (1 + root)), expr) if root.base.is_Add else None
+
+
 def in_the_tails(part: Expr) -> Expr:
-    """Forms that only a kernel needs, because a power or a logarithm undoes an underflow."""
+    """Forms that only a kernel needs, because something undoes an underflow or a rounding."""
     if part.is_Pow and not part.exp.is_Integer and part.base.has(*EXPONENTIALS):
         logarithm = _logarithm(part.base)
         return part if logarithm is None else sympy.exp(times(part.exp, logarithm))
+    if part.is_Add and (better := _near_one(part)) is not None:
+        return better
     if part.func is sympy.log and part.args[0].func is softplus:
         (u,) = part.args[0].args
         return Where(Greater(-80, u), u - sympy.exp(u) / 2, part)  # The series' next term is below 1e-70.

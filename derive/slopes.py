@@ -13,6 +13,7 @@ from showgrad.derive.scalars import (
     Where,
     by_value,
     detach,
+    keeping_nan,
     log1mexp,
     substitute,
     times,
@@ -67,14 +68,18 @@ def _on_side(expr: Expr, switch: Expr, side: int) -> Expr:
     return transform(expr, decided)
 
 
+def _at_zero(switch: Expr, symbol: Expr) -> dict[Expr, Expr]:
+    """Replacements that hold where the switch is zero."""
+    line = transform(switch, _numeric)
+    rate = line.diff(symbol) if line.is_polynomial(symbol) else ZERO
+    if rate == 0 or rate.has(symbol):
+        return {switch: ZERO, -switch: ZERO}
+    return {symbol: -substitute(line, {symbol: ZERO}) / rate}
+
+
 def _agree(forms: list[Expr], switch: Expr, symbol: Expr) -> bool:
     """Whether the forms are equal where the switch is zero, tried at 40 digits on points of both signs."""
-    roots = (
-        sympy.solve(switch, symbol) if not switch.diff(symbol).has(symbol) and not switch.has(Where) else []
-    )
-    if len(roots) != 1:
-        return False
-    forms = [transform(by_value(substitute(each, {symbol: roots[0]})), _numeric) for each in forms]
+    forms = [transform(by_value(substitute(each, _at_zero(switch, symbol))), _numeric) for each in forms]
     others = sorted(sympy.Tuple(*forms).free_symbols, key=str)
     for trial in range(1, 5):
         point = {
@@ -88,7 +93,7 @@ def _agree(forms: list[Expr], switch: Expr, symbol: Expr) -> bool:
 
 
 def _numeric(part: Expr) -> Expr:
-    return part.args[0] if isinstance(part, detach) else part
+    return part.args[-1] if isinstance(part, detach | keeping_nan) else part
 
 
 def through_kinks(expr: Expr, symbol: Expr) -> Expr | None:

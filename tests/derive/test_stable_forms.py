@@ -90,6 +90,12 @@ FORMULAS = [
     "exp(-x - exp(-x))",
     "(1 + exp(-x)) ** -0.5",
     "sqrt(1 - sigmoid(x)) * log(sigmoid(x))",
+    "log(x + sqrt(x ** 2 + 1))",
+    "log(sqrt(4 * x ** 2 + 1) - 2 * x)",
+    "9 * (sqrt(1 + (x / 3) ** 2) - 1)",
+    "relu(sinh(x / 9)) + log1p(exp(-abs(sinh(x / 9))))",
+    "relu(x + x ** 3) - relu(-x - x ** 3)",
+    "log(exp(where(x > 0.5, x, x / 2)) + exp(tanh(relu(x + 0.25))))",
 ]
 
 
