@@ -82,7 +82,8 @@ def primitive(expr: Expr) -> Expr:
     def expanded(part: Expr) -> Expr:
         if part.func in SCALAR_FORMS:
             return primitive(SCALAR_FORMS[part.func](*part.args))
-        if isinstance(part, scalars.Defined) and part.func not in scalars.PRIMITIVES:
+        is_limit = any(each.is_infinite for each in part.args) and part.is_number  # SymPy cannot evaluate it.
+        if isinstance(part, scalars.Defined) and (is_limit or part.func not in scalars.PRIMITIVES):
             return primitive(part.expanded())
         return absolute(*part.args) if part.func is sympy.Abs else part
 

@@ -237,6 +237,8 @@ def test_cross_entropy_of_huge_scores(function):
         "logaddexp(logsumexp(x[:2]), x[2])",
         "logsumexp(stack([logsumexp(x[:2]), x[2]]))",
         "logaddexp(logaddexp(x[0], x[1]), x[2])",
+        "logaddexp(-inf, x[2])",
+        "x[2] + softplus(x[2] - inf)",
         "log(exp(x[0]) + exp(x[1]) + exp(x[2]))",
         "log(sum(exp(x[:2])) + exp(x[2]))",
     ],
