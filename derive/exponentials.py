@@ -7,10 +7,11 @@ one particular way of writing a formula.
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import sympy
 
+from showgrad.derive import guards
 from showgrad.derive.scalars import (
     Greater,
     Where,
@@ -152,9 +153,14 @@ def _exponents(expr: Expr) -> list[Expr] | None:
     return logs if len(logs) > 1 and not expr.is_number else None
 
 
+def _is_guard(logarithm: Expr) -> bool:
+    """Whether this is the logarithm of a small number. A sum taken relative to that would lose digits."""
+    return bool(logarithm.is_number) and guards.is_small(sympy.exp(logarithm))
+
+
 def _logarithm_of_sum(logs: list[Expr]) -> Expr:
     first, *rest = sorted(logs, key=lambda each: not each.is_number)
-    if first.is_number and len(rest) == 1:
+    if first.is_number and len(rest) == 1 and not _is_guard(first):
         return first + softplus(rest[0] - first)
     return functools.reduce(logaddexp, rest, first)
 
@@ -164,6 +170,29 @@ def _grouped(parts: Iterable[Expr], keys: Iterable[object]) -> dict[object, list
     for part, key in zip(parts, keys, strict=True):
         groups.setdefault(key, []).append(part)
     return groups
+
+
+def _with_one_exponential(factors: Sequence[Expr]) -> list[Expr]:
+    raw = [each for each in factors if each.func is sympy.exp and not each.is_number]
+    joined = [sympy.exp(sympy.Add(*(each.args[0] for each in raw)))] if raw else []
+    return [*(each for each in factors if each not in raw), *joined]
+
+
+def _is_weighted_sum(expr: Expr) -> bool:
+    """Whether this is a sum of exponentials that is not a function of them alone."""
+    factors = [each for term in expr.args for each in sympy.Mul.make_args(term)] if expr.is_Add else []
+    return any(each.func is sympy.exp and not each.is_number for each in factors) and _functions(expr) is None
+
+
+def _quotient(part: Expr) -> Expr:
+    """A numerator shows how its denominator is best written, so the two are taken together first."""
+    if not part.is_Mul:
+        return part
+    below = sympy.Tuple(*(a.base for a in part.args if a.is_Pow and a.exp == -1 and _exponents(a.base)))
+    for above in filter(_is_weighted_sum, part.args):
+        if below and above.atoms(sympy.exp) <= below.atoms(sympy.exp):
+            return sympy.Add(*(_stable_product(times(each, part / above)) for each in above.args))
+    return _stable_product(part) if any(each.func is sympy.exp for each in part.args) else part
 
 
 def _stable_product(expr: Expr) -> Expr:
@@ -180,15 +209,14 @@ def _stable_product(expr: Expr) -> Expr:
             continue
         # The sum is taken relative to the term that also stands above it, or else to its constant.
         first, *rest = sorted(logs, key=lambda each: (not (each - above).is_number, not each.is_number))
+        if _is_guard(first):
+            factors.append(sympy.exp(times(exponent, _logarithm_of_sum(logs))))
+            continue
         factors += [
             sympy.exp(times(exponent, first)),
             sigmoid(first - functools.reduce(logaddexp, rest)) ** -exponent,
         ]
-    raw = [each for each in factors if each.func is sympy.exp and not each.is_number]
-    if len(raw) > 1:
-        factors = [each for each in factors if each not in raw] + [
-            sympy.exp(sympy.Add(*(each.args[0] for each in raw)))
-        ]
+    factors = _with_one_exponential(factors)
     result = []
     for direction, group in _grouped(factors, map(_direction, factors)).items():
         product = sympy.Mul(*group) if direction is not None else None
@@ -204,10 +232,10 @@ def _stable_product(expr: Expr) -> Expr:
 def _stable_sum(expr: Expr, complements: bool) -> Expr:
     """Terms that share all their other factors may cancel as functions of one exponential."""
     terms, cofactors = [], []
-    for term in expr.args:
-        factors = sympy.Mul.make_args(term)
+    for term in guards.terms(expr):
+        factors = () if guards.is_small(term) else sympy.Mul.make_args(term)
         terms.append(sympy.Mul(*(each for each in factors if _functions(each) is not None)))
-        cofactors.append(times(*(each for each in factors if _functions(each) is None)))
+        cofactors.append(times(*(each for each in factors if _functions(each) is None)) if factors else term)
     result, changed = [], False
     for cofactor, group in _grouped(terms, cofactors).items():
         part = sympy.Add(*group)
@@ -266,7 +294,8 @@ def _stable_log(expr: Expr) -> Expr:
         others += [factor] if found_log is None else []
     if logs:
         return sympy.Add(*logs, sympy.log(times(*others)))
-    return log1p(argument - 1) if argument.is_Add and ONE in argument.args else expr
+    is_near_one = argument.is_Add and ONE in argument.args and not guards.may_be_guarded(argument - 1)
+    return log1p(argument - 1) if is_near_one else expr
 
 
 def _complementary(expr: Expr) -> Expr:
@@ -293,11 +322,20 @@ def in_the_tails(part: Expr) -> Expr:
     if part.is_Pow and not part.exp.is_Integer and part.base.has(*EXPONENTIALS):
         logarithm = _logarithm(part.base)
         return part if logarithm is None else sympy.exp(times(part.exp, logarithm))
+    if part.is_Mul and sum(each.func is sympy.exp for each in part.args) > 1:
+        return times(*_with_one_exponential(part.args))
     if part.is_Add and (better := _near_one(part)) is not None:
         return better
     if part.func is sympy.log and part.args[0].func is softplus:
         (u,) = part.args[0].args
         return Where(Greater(-80, u), u - sympy.exp(u) / 2, part)  # The series' next term is below 1e-70.
+    return part
+
+
+def _in_base_e(part: Expr) -> Expr:
+    """10^u as exp(u log 10)."""
+    if part.is_Pow and part.base.is_number and part.base.is_positive and not part.exp.is_number:
+        return sympy.exp(times(part.exp, sympy.log(part.base)))
     return part
 
 
@@ -317,12 +355,6 @@ def stable_form(expr: Expr, complements: bool = False) -> Expr:
             return _stable_sum(part, complements)
         return _stable_product(part) if part.is_Mul or part.is_Pow else part
 
-    def quotient(part: Expr) -> Expr:
-        """A numerator shows how its denominator is best written, so the two are taken together first."""
-        return (
-            _stable_product(part)
-            if part.is_Mul and any(each.func is sympy.exp for each in part.args)
-            else part
-        )
-
-    return transform(transform(expr, quotient), improved)
+    natural = transform(expr, _in_base_e)
+    better = transform(transform(natural, _quotient), improved)
+    return expr if better == natural else better

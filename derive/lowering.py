@@ -10,7 +10,7 @@ from typing import Any
 
 import sympy
 
-from showgrad.derive import build, indexing, matrices, scalars, sliding, sweep, weighted
+from showgrad.derive import build, guards, indexing, matrices, scalars, sliding, sweep, weighted
 from showgrad.derive.exponentials import in_the_tails, stable_form
 from showgrad.derive.nodes import (
     Contract,
@@ -197,8 +197,9 @@ def lowered(program: Program) -> Program:
         data = {each.symbol for each in node.operands}
 
         def may_be_infinite(factor: Expr) -> bool:
-            """A shift that is held fixed bounds only the exponentials whose weights are not zero."""
-            return (factor.func is sympy.exp and factor.has(scalars.detach)) or _is_logarithm(factor, logs)
+            """A shift bounds only the exponentials whose weights are not zero."""
+            is_shifted = factor.func is sympy.exp and factor.has(scalars.detach, scalars.logaddexp)
+            return is_shifted or _is_logarithm(factor, logs)
 
         def improved(part: Expr) -> Expr:
             if part.is_Add:
@@ -209,12 +210,14 @@ def lowered(program: Program) -> Program:
                 weights = [
                     each for each in part.args if each.free_symbols & data and not may_be_infinite(each)
                 ]
-                weights = [each for each in weights if not (each.is_Pow and not each.exp.is_positive)]
+                weights = [each for each in weights if not (each.is_Pow and each.exp.is_negative)]
                 return Where(sympy.Mul(*weights), part, 0)
             return part
 
         sources = [each for value in named.values() for each in value.operands]
         expr = transform(weighted.shifted(transform(node.expr, in_the_tails)), improved)
+        loose = {each.symbol for each in node.operands if _is_scalar_input(each)} if node.shape else ()
+        expr = transform(expr, lambda part: guards.added_last(part, loose))
         return build.pointwise(expr, [*node.operands, *sources], node.shape, node.steps)
 
     def lower(node: Node) -> Node:
@@ -225,6 +228,10 @@ def lowered(program: Program) -> Program:
 
     lowering = build.rewriter(lower)
     return program.pruned().rewritten(build.rewriter(accurate)).rewritten(lowering).pruned()
+
+
+def _is_scalar_input(value: Node) -> bool:
+    return isinstance(value, Var) and value.role == "input" and not value.shape
 
 
 def _is_logarithm(factor: Expr, symbols: set[Expr]) -> bool:

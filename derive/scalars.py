@@ -222,6 +222,12 @@ def excess(m: Expr) -> Expr:
 
 
 @defined
+def plus(a: Expr, b: Expr) -> Expr:
+    """A sum that SymPy cannot regroup: `a` is computed first."""
+    return a + b
+
+
+@defined
 def logcosh(x: Expr) -> Expr:
     return sympy.log(sympy.cosh(x))
 
@@ -317,7 +323,7 @@ ARCS = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh
 
 PRIMITIVES: tuple[Any, ...] = (
     *(sympy.exp, sympy.log, sympy.tanh, sympy.sinh, sympy.cosh, sympy.sin, sympy.cos, sympy.tan, sympy.atan),
-    *(sympy.erf, erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum),
+    *(sympy.erf, erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum, plus),
     *(Greater, GreaterEqual, Equal, Not, And, Or, Where),
 )
 """What a back end must evaluate. All but `Where` and the truth values give NaN for NaN."""

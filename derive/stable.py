@@ -21,8 +21,10 @@ from showgrad.derive.program import Equation, Program
 from showgrad.derive.rules import Form
 from showgrad.derive.scalars import (
     Equal,
+    Or,
     Truth,
     Where,
+    by_value,
     keeping_nan,
     log1mexp,
     log1p,
@@ -77,6 +79,8 @@ def _guarded(part: Expr) -> Expr:
     """
     if isinstance(part, logaddexp):
         return Where(Equal(maximum(*part.args), -sympy.oo), -sympy.oo, part)
+    if part.is_Pow and not (by_value(part.base).is_number or by_value(part.exp).is_number):
+        return Where(Or(*part.args), part, 1)  # At 0⁰ both of PyTorch's gradients are zero.
     if slopes.is_kinked(part):
         otherwise = part.fdiff()
         while isinstance(otherwise, Where):
@@ -99,6 +103,11 @@ class Evaluated:
             if isinstance(each, Softmax) or (isinstance(each, Reduce) and each.op == "logsumexp")
         ]
         self.chosen, self.masked = reachable(chosen, self._sources), reachable(masked, self._sources)
+        self.takes_logarithms = any(
+            each.log if isinstance(each, Softmax) else each.expr.has(sympy.log)
+            for each in everything
+            if isinstance(each, Softmax | Pointwise)
+        )
         self.singular: dict[Node, bool] = {}
 
     def _sources(self, node: Node) -> Iterable[Node]:
@@ -117,6 +126,13 @@ class Evaluated:
         return self.singular[node]
 
     def chain(self, node: Pointwise, operand: Node, g: Node) -> Node:
+        """A probability of 0 takes no gradient, which its softmax would only multiply by that 0."""
+        term = self._chain(node, operand, g)
+        source = self.definitions.get(operand, operand) if isinstance(operand, Var) else operand
+        is_probability = isinstance(source, Softmax) and not source.log
+        return build.apply(Where, operand, term, 0) if is_probability and self.takes_logarithms else term
+
+    def _chain(self, node: Pointwise, operand: Node, g: Node) -> Node:
         symbol = operand.symbol
         expr = transform(node.expr, in_the_tails)
         slope = slopes.through_kinks(expr, symbol)

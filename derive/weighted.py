@@ -130,9 +130,21 @@ def _shifted(expr: Expr) -> Expr:
     if _is_logarithm(expr):
         largest, rest = _scaled(_argument(expr))
         return Where(largest, largest + sympy.log(rest), expr)
-    if not any(map(_divides, sympy.Mul.make_args(expr))):
-        args = [_shifted(each) for each in expr.args]
-        return expr if args == list(expr.args) else rebuilt(expr, args)
+    if expr.func is sympy.log and _is_quotient(*expr.args):
+        exponent, rest = _scaled_quotient(*expr.args)
+        return exponent + sympy.log(rest)
+    if _is_quotient(expr):
+        exponent, rest = _scaled_quotient(expr)
+        return Where(rest, times(rest, sympy.exp(exponent)), 0)
+    args = [_shifted(each) for each in expr.args]
+    return expr if args == list(expr.args) else rebuilt(expr, args)
+
+
+def _is_quotient(expr: Expr) -> bool:
+    return any(map(_divides, sympy.Mul.make_args(expr)))
+
+
+def _scaled_quotient(expr: Expr) -> tuple[Expr, Expr]:
     exponents, factors = [], []
     for factor in sympy.Mul.make_args(expr):
         base, power = factor.as_base_exp()
@@ -144,7 +156,7 @@ def _shifted(expr: Expr) -> Expr:
             factors.append(rest**power)
         else:
             factors.append(_shifted(factor))
-    return Where(times(*factors), times(*factors, sympy.exp(sympy.Add(*exponents))), 0)
+    return sympy.Add(*exponents), times(*factors)
 
 
 def shifted(expr: Expr) -> Expr:

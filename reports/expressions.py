@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from showgrad.derive import scalars
+from showgrad.derive import guards, scalars
 from showgrad.derive.sizes import Expr
 from showgrad.reports import maths, symbols
 from showgrad.reports.maths import Level, Math, atom
@@ -139,7 +139,8 @@ class Expressions:
                 return 0, []
             return (1, self._place(term)) if self._leaves(term) else (3 if term.is_number else 2, [])
 
-        terms = [self._signed(each) for each in sorted(expr.as_ordered_terms(), key=place)]
+        ordered = [each for term in expr.as_ordered_terms() for each in guards.terms(term)]
+        terms = [self._signed(each) for each in sorted(ordered, key=place)]
         positive = [position for position, (minus, _) in enumerate(terms) if not minus]
         if positive and (len(terms) == 2 or expr.is_integer):  # Start with a term that needs no sign.
             terms.insert(0, terms.pop(positive[0]))

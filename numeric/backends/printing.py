@@ -156,6 +156,9 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
             return size_code(expr, self.sizes)
         if isinstance(expr, scalars.Truth):
             return self.as_real(self._condition(expr))
+        if isinstance(expr, scalars.plus):
+            first, last = map(self._print, expr.args)
+            return _sum([wrapped(first, SUM), wrapped(last, PRODUCT)])
         if expr.is_Function and not isinstance(expr, scalars.Where):
             return self._function(expr)
         printed: str = super()._print(expr, **settings)

@@ -101,6 +101,10 @@ class _Trial:
     def _located(self, direction: Mapping[Quantity, Array]) -> Mismatch:
         """Halve a direction in which the derivative is wrong, down to one element."""
         suspects = [(each, index) for each, v in direction.items() for index in np.ndindex(v.shape)]
+        undefined = [
+            (a, index) for a, index in suspects if not PRECISE.context.isfinite(self.results[a][index])
+        ]
+        suspects = undefined[:1] or suspects
         while len(suspects) > 1:
             half = suspects[: len(suspects) // 2]
             part = {each: np.zeros_like(v) for each, v in direction.items()}

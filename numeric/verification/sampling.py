@@ -20,14 +20,26 @@ Inputs: TypeAlias = dict[str, Array]
 Recipe: TypeAlias = Mapping[str, tuple[str, float]]
 """For each input, one of `STYLES` and a scale."""
 
-STYLES: Mapping[str, Callable[[np.random.Generator, tuple[int, ...]], Array]] = {
+Style: TypeAlias = Callable[[np.random.Generator, tuple[int, ...]], Array]
+
+
+def _among(*values: float) -> Style:
+    return lambda rng, shape: rng.choice(values, shape)
+
+
+EDGES: Mapping[str, Style] = {
+    f"among {each}": _among(*each) for each in ((0, 0.5, 1), (0, 1, 2), (-1, 0, 1), (0.5, 1), (0, 0.5))
+}
+"""Ways to land on the ends of a domain, for functions that `ties` takes beyond it."""
+STYLES: Mapping[str, Style] = {
     "normal": lambda rng, shape: rng.standard_normal(shape),
     "unit": lambda rng, shape: rng.uniform(0.05, 0.95, shape),
     "small": lambda rng, shape: rng.uniform(-0.3, 0.3, shape),
     "large": lambda rng, shape: rng.uniform(2, 5, shape),
     "negative": lambda rng, shape: rng.uniform(-0.95, -0.05, shape),
     "near identity": conditioning.near_identity,
-    "ties": lambda rng, shape: rng.choice([-1, 0, 0, 0.5, 1, 2], shape),
+    "ties": _among(-1, 0, 0, 0.5, 1, 2),
+    **EDGES,
 }
 """Ways to draw real numbers. `ties` lands on kinks; the others but `normal` suit functions with a domain."""
 
@@ -101,7 +113,7 @@ class Sampler:
         if "spd" in properties:
             values = values @ values.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1]) / 2
         if "positive" in properties and (values <= 0).any():
-            values = np.abs(values) + (0.5 if style == "ties" else 0.1)
+            values = np.abs(values) + (0.5 if style in ("ties", *EDGES) else 0.1)
         if properties & {"symmetric", "spd"}:
             values = (values + values.swapaxes(-1, -2)) / 2
         if style in ("normal", "small") and name in self._fan_ins:

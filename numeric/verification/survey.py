@@ -18,7 +18,7 @@ from showgrad.numeric.verification.branches import Branch, branches, choices, se
 from showgrad.numeric.verification.differences import affordable
 from showgrad.numeric.verification.point import Point
 from showgrad.numeric.verification.referee import Referee
-from showgrad.numeric.verification.sampling import Inputs, Recipe, Sampler, draw_seeds
+from showgrad.numeric.verification.sampling import EDGES, Inputs, Recipe, Sampler, draw_seeds
 from showgrad.numeric.verification.verdict import Check, Sample
 
 _LARGE = (1_500_000, 30_000_000)
@@ -49,10 +49,10 @@ class Case:
         return self.referee.point
 
 
-def _has_reference(case: Case) -> bool:
+def _has_reference(case: Case, finite: bool = False) -> bool:
     """For inputs that were not chosen to suit the function, which PyTorch may refuse."""
     with contextlib.suppress(OracleError):
-        return (not case.far or case.referee.is_finite()) and case.referee.usable
+        return (not finite or case.referee.is_finite()) and case.referee.usable
     return False
 
 
@@ -240,15 +240,21 @@ class Survey:
     def _far(self, binding: Binding) -> Iterator[Case]:
         for scale in _FAR:
             inputs = self.sampler.draw(binding, self.sampler.uniform("normal", scale), self.rng)
-            if _has_reference(case := replace(self._case(binding, inputs, scale, "contiguous"), far=True)):
+            case = replace(self._case(binding, inputs, scale, "contiguous"), far=True)
+            if _has_reference(case, finite=True):
                 yield self._kept(case)
 
     def _on_kinks(self, bindings: list[Binding]) -> Iterator[Case]:
         for binding in bindings:
-            inputs = self.sampler.draw(binding, self.sampler.uniform("ties"), self.rng)
-            case = self._case(binding, inputs, 1.0, "contiguous", ties=True)
-            if _has_reference(case):
+            if _has_reference(case := self._exactly(binding, "ties")):
                 yield self._visited(self._kept(case))
+        if not _has_reference(case, finite=True):
+            edges = (self._exactly(bindings[-1], style) for style in EDGES)
+            yield from (self._visited(self._kept(a)) for a in edges if _has_reference(a, finite=True))
+
+    def _exactly(self, binding: Binding, style: str) -> Case:
+        inputs = self.sampler.draw(binding, self.sampler.uniform(style), self.rng)
+        return self._case(binding, inputs, 1.0, "contiguous", ties=True)
 
     def _new_branches(self, point: Point) -> list[Branch]:
         taken = choices(
