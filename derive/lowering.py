@@ -10,7 +10,7 @@ from typing import Any
 
 import sympy
 
-from showgrad.derive import build, guards, indexing, matrices, scalars, sliding, sweep, weighted
+from showgrad.derive import build, guards, indexing, matrices, powers, scalars, sliding, sweep, weighted
 from showgrad.derive.exponentials import in_the_tails, stable_form
 from showgrad.derive.nodes import (
     Contract,
@@ -222,7 +222,9 @@ def lowered(program: Program) -> Program:
 
     def lower(node: Node) -> Node:
         if isinstance(node, Pointwise):
-            return build.pointwise(primitive(node.expr), node.operands, node.shape, node.steps)
+            data = {each.symbol for each in node.operands}
+            expr = transform(primitive(node.expr), lambda part: powers.regrouped(part, data))
+            return build.pointwise(expr, node.operands, node.shape, node.steps)
         simpler = definition(node)
         return node if simpler is node else lowering(simpler)
 

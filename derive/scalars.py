@@ -228,6 +228,12 @@ def plus(a: Expr, b: Expr) -> Expr:
 
 
 @defined
+def grouped(product: Expr) -> Expr:
+    """A product that SymPy cannot take apart when it is raised to a power."""
+    return product
+
+
+@defined
 def logcosh(x: Expr) -> Expr:
     return sympy.log(sympy.cosh(x))
 
@@ -323,7 +329,7 @@ ARCS = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh
 
 PRIMITIVES: tuple[Any, ...] = (
     *(sympy.exp, sympy.log, sympy.tanh, sympy.sinh, sympy.cosh, sympy.sin, sympy.cos, sympy.tan, sympy.atan),
-    *(sympy.erf, erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum, plus),
+    *(sympy.erf, erfc, sigmoid, log1p, expm1, absolute, sign, maximum, minimum, plus, grouped),
     *(Greater, GreaterEqual, Equal, Not, And, Or, Where),
 )
 """What a back end must evaluate. All but `Where` and the truth values give NaN for NaN."""

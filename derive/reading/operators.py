@@ -8,19 +8,28 @@ import sympy
 
 from showgrad.derive.errors import ModelError
 from showgrad.derive.nodes import Node
+from showgrad.derive.reading.constants import LARGEST_BITS, digits, rounded
 from showgrad.derive.reading.products import matmul
 from showgrad.derive.reading.values import Items, Value, describe, elementwise, integer, is_number, require
 from showgrad.derive.scalars import And, Equal, Greater, GreaterEqual, Not, Or, by_value, times
 from showgrad.derive.sizes import Expr
 
-LARGEST_CONSTANT_BITS = 8192
+LARGEST_EXPONENT = 10_000
+LONGEST_LIST = 10_000
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    factor, size = by_value(base).as_coeff_Mul()[0], by_value(exponent)
-    if size.is_Rational:
-        bits = max(factor.p.bit_length(), factor.q.bit_length()) if factor.is_Rational else 1
-        require(bits * abs(size) <= LARGEST_CONSTANT_BITS, "this power is far beyond the range of floats")
+    """A power of a number that has too many digits to be exact, such as 0.999¹⁰⁰⁰, is rounded."""
+    number, size = by_value(base), by_value(exponent)
+    if not (size.is_number and size.is_finite):
+        return base**exponent
+    if not number.is_number:
+        require(abs(size) <= LARGEST_EXPONENT, f"a tensor's exponent is limited to {LARGEST_EXPONENT:,}")
+    elif number.is_finite and number != 0:
+        magnitude = abs(size.evalf() * sympy.log(abs(number).evalf(), 2).evalf())
+        require(magnitude <= LARGEST_BITS, "this power is far beyond the range of floats")
+        if size.is_Rational and digits(number) * abs(size) > LARGEST_BITS:
+            return rounded(sympy.Pow(number, size, evaluate=False))
     return base**exponent
 
 
@@ -57,7 +66,7 @@ def binary(op: ast.operator, left: Value, right: Value) -> Value:
         if kind is ast.Add and type(left) is type(right):
             return type(left)([*left, *right])
         if kind is ast.Mult:
-            require(len(left) * integer(right) <= LARGEST_CONSTANT_BITS, "this list is too long")
+            require(len(left) * integer(right) <= LONGEST_LIST, "this list is too long")
             return type(left)(list(left) * integer(right))
     function = ARITHMETIC[kind][1]
     if kind is ast.MatMult:

@@ -15,6 +15,7 @@ import sympy
 from showgrad.derive import build, indexing, sizes
 from showgrad.derive.errors import ModelError, ShapeError
 from showgrad.derive.nodes import Node, node
+from showgrad.derive.reading.constants import check_digits, check_magnitude
 from showgrad.derive.scalars import Constant, Scalar, Tagged, by_value, substitute
 from showgrad.derive.sizes import LEADING, Expr, Shape, Size
 
@@ -186,9 +187,11 @@ def elementwise(function: Callable[..., Expr], *values: Value) -> Value:
     """A scalar function of tensors and numbers. Of numbers alone, it is a number."""
     if all(map(is_number, values)):
         result = expr = function(*(sympy.Integer(each) if isinstance(each, int) else each for each in values))
+        check_magnitude(expr)
     else:
         result = build.apply(function, *map(operand, values))
         expr = build.expression(result)[0]
+    check_digits(expr)
     if expr.has(sympy.zoo, sympy.I, sympy.AccumBounds) or (expr.is_number and expr.is_extended_real is False):
         raise ModelError("this divides by zero, or has no real value")
     return result

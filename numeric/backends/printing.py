@@ -159,6 +159,8 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
         if isinstance(expr, scalars.plus):
             first, last = map(self._print, expr.args)
             return _sum([wrapped(first, SUM), wrapped(last, PRODUCT)])
+        if isinstance(expr, scalars.grouped):
+            return self._print(expr.args[0])
         if expr.is_Function and not isinstance(expr, scalars.Where):
             return self._function(expr)
         printed: str = super()._print(expr, **settings)

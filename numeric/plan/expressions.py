@@ -2,13 +2,13 @@
 
 from collections.abc import Container, Iterable
 
-from showgrad.derive.scalars import Truth, Where, absolute, maximum, minimum, plus, sign
+from showgrad.derive.scalars import Truth, Where, absolute, grouped, maximum, minimum, plus, sign
 from showgrad.derive.sizes import Expr
 
 COSTLY = 10
 """The cost of a transcendental function or a root, where an addition costs 1."""
 
-_CHEAP = (Truth, Where, absolute, sign, maximum, minimum, plus)
+_CHEAP = (Truth, Where, absolute, sign, maximum, minimum, plus, grouped)
 
 
 def own_cost(expr: Expr) -> int:

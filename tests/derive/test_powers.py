@@ -1,0 +1,36 @@
+"""Powers of products whose factors are far from 1, as lengths in metres and concentrations in moles are."""
+
+import numpy as np
+import pytest
+import torch
+
+import showgrad as sg
+
+
+@pytest.mark.parametrize("backend", ["numpy", "compiled", "torch"])
+@pytest.mark.parametrize(
+    ("text", "x", "y"),
+    [
+        ("4 * ((x / y)**12 - (x / y)**6)", 3.4e-10, 3e-10),
+        ("y * (3.4e-10 / x)**12", 3e-10, 1),
+        ("(x / y)**6 / (1 + (x / y)**6)", 1e-9, 2e-9),
+        ("1 / (1 + (x / y)**8)", 1e5, 2e5),
+        ("exp(-(x / y)**2 / 2)", 1e-20, 2e-20),
+        ("y * (x / 100)**20.5", 110, 1),
+        ("((x - 1) / y**2)**6", 1e12, 1e6),
+        ("(1e-9 / (x * y))**7", 1e-5, 1e-4),
+        ("(x / y)**-5 * (y / (x + y))**3", -1e-9, 3e-9),
+        ("0.999**1000 * x + 0.9999**100000 * y", 1, 1),
+    ],
+)
+def test_float32_matches_autograd_in_float64(text, x, y, backend):
+    model, given = sg.formula(text, x="n", y="n"), [np.full(3, each, np.float32) for each in (x, y)]
+    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in given]
+    expected = [result := model(*leaves), *torch.autograd.grad(result.sum(), leaves)]
+    value, gradients = sg.kernel(model, backend).value_and_vjp(np.ones(3, np.float32), *given)
+    for ours, theirs in zip([value, *gradients.values()], expected, strict=True):
+        np.testing.assert_allclose(ours, theirs.detach(), rtol=5e-6)
+
+
+def test_regrouped_powers_are_verified():
+    assert sg.verify(sg.formula("(x / y)**7 * (y / 1000)**5 + (x * y**2)**3 - x**2 / y**5", x="n", y="n")).ok
