@@ -60,7 +60,7 @@ def _size(word: str, constants: Mapping[str, object]) -> Size:
 
     try:
         value = sizes.size(read(ast.parse(word, mode="eval").body))
-    except (SyntaxError, ValueError, ZeroDivisionError):
+    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError, MemoryError):
         raise ModelError(
             f"{word!r} is not a size: write a name, an integer or an expression such as 4*H, "
             "with spaces between sizes"

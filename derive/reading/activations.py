@@ -84,7 +84,7 @@ binary("minimum", "sg np torch Tensor", scalars.minimum)
 binary("logaddexp", "sg np torch Tensor", scalars.logaddexp)
 binary("logical_and", "np torch Tensor", scalars.And)
 binary("logical_or", "np torch Tensor", scalars.Or)
-binary("xlogy", "torch Tensor scipy.special", lambda x, y: x * sympy.log(y))
+binary("xlogy", "torch Tensor torch.special scipy.special", lambda x, y: x * sympy.log(y))
 binary("gt", "torch Tensor", Greater)
 binary("ge", "torch Tensor", GreaterEqual)
 binary("lt", "torch Tensor", lambda a, b: Greater(b, a))
@@ -96,6 +96,16 @@ binary("ne", "torch Tensor", lambda a, b: Not(Equal(a, b)))
 @spelled("lerp", "torch Tensor")
 def lerp(start: Value, end: Value, weight: Value) -> Value:
     return elementwise(lambda a, b, w: a + times(w, b - a), start, end, weight)
+
+
+@spelled("addcmul", "torch Tensor")
+def addcmul(x: Value, a: Value, b: Value, /, *, value: Value = 1) -> Value:
+    return elementwise(lambda u, p, q, c: u + times(c, p, q), x, a, b, value)
+
+
+@spelled("addcdiv", "torch Tensor")
+def addcdiv(x: Value, a: Value, b: Value, /, *, value: Value = 1) -> Value:
+    return elementwise(lambda u, p, q, c: u + times(c, divide(p, q)), x, a, b, value)
 
 
 @spelled("where", "sg np torch")

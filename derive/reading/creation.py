@@ -65,6 +65,7 @@ spelled("full", "sg np torch")(
     lambda shape, fill_value, dtype=None, device=None: filled(as_shape(shape), fill_value, dtype)
 )
 spelled("full_like", "np torch")(lambda x, /, fill_value: filled(tensor(x).shape, fill_value, None))
+spelled("new_full", "Tensor")(lambda x, /, size, fill_value: filled(as_shape(size), fill_value, None))
 
 
 @spelled("arange", "sg np torch")

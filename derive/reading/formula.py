@@ -33,6 +33,8 @@ def parse(text: str) -> ast.expr:
     if len(text) > LONGEST:
         raise ModelError(f"a formula is limited to {LONGEST} characters")
     plain = " ".join(text.translate(_TYPOGRAPHY).split())
+    if "·" in plain:  # Python would read it as a letter.
+        raise ModelError(f"· may be * or @; write the one that is meant\n    {plain}")
     try:
         tree = ast.parse(plain, mode="eval").body
     except SyntaxError as error:
@@ -50,7 +52,10 @@ def parse(text: str) -> ast.expr:
                 raise ModelError(f"{ast.unparse(part)} is not part of the formula language\n    {plain}")
         level = [child for part in level for child in ast.iter_child_nodes(part)]
     if level:
-        raise ModelError(f"a formula is limited to {DEEPEST} levels of nesting")
+        raise ModelError(
+            f"a formula is limited to {DEEPEST} levels of nesting; each term of a sum is one, "
+            "so put brackets around groups of terms"
+        )
     return tree
 
 

@@ -100,6 +100,22 @@ def soft_margin_loss(x: Value, /, target: Value, *, reduction: Value = "mean") -
     return _compared(lambda z, y: softplus(-y * z), x, target, reduction)
 
 
+@spelled("poisson_nll_loss", "F")
+def poisson_nll_loss(
+    x: Value,
+    /,
+    target: Value,
+    log_input: Value = True,
+    *,
+    eps: Value = ONE / 10**8,
+    reduction: Value = "mean",
+) -> Node:
+    def loss(u: Expr, y: Expr, guard: Expr) -> Expr:
+        return sympy.exp(u) - y * u if truth(log_input) else u - y * sympy.log(u + guard)
+
+    return _compared(loss, x, target, reduction, eps)
+
+
 def _hinge(x: Expr) -> Expr:
     return clamp(x, ZERO, sympy.oo)
 

@@ -39,7 +39,7 @@ def attribute(x: Node, name: str, library: str | None) -> Value:
     if not any((space, name) in OPERATIONS for space in METHODS.values()):
         if name.endswith("_") and ("Tensor", name[:-1]) in OPERATIONS:
             raise ModelError(f"{name} works in place, which is not supported; use {name[:-1]}")
-        methods = [each for space, each in OPERATIONS if space in METHODS.values()]
+        methods = [each for space, each in OPERATIONS if space in METHODS.values() and each[0] == name[0]]
         raise ModelError(f".{name} is not supported on tensors{nearest(name, methods)}")
     return None
 

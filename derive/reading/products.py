@@ -94,7 +94,7 @@ _of_ranks("bmm", 3, 3, "torch Tensor")
 _of_ranks("dot", 1, 1, "torch Tensor")
 
 
-@spelled("addmm", "torch Tensor")
+@spelled("addmm addmv baddbmm", "torch Tensor")
 def addmm(bias: Value, a: Value, b: Value, /) -> Node:
     return build.add(matmul(a, b), tensor(bias))
 

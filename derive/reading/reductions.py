@@ -106,6 +106,12 @@ def _spread(name: str, exponent: sympy.Rational) -> None:
             correction = 1 if unbiased is None else int(truth(unbiased))
         return result(x, _dims(dim), keepdim, correction)
 
+    @spelled(f"{name}_mean", "torch")
+    def with_mean(x: Value, /, dim: Value = None, *, keepdim: Value = False, **options: Value) -> Value:
+        require(options.keys() <= {"unbiased", "correction"}, "this takes dim, keepdim and correction")
+        require(not isinstance(dim, bool), "give unbiased by name")
+        return in_torch(x, dim, keepdim=keepdim, **options), reduced("mean", x, _dims(dim), keepdim)
+
     spelled(name, "sg")(lambda x, /, axis=None, ddof=0, keepdims=False: result(x, axis, keepdims, ddof))
     spelled(name, "np ndarray")(
         lambda x, /, axis=None, *, ddof=0, keepdims=False: result(x, axis, keepdims, ddof)
@@ -183,6 +189,11 @@ def _softmax(name: str, log: bool) -> None:
 
 _softmax("softmax", log=False)
 _softmax("log_softmax", log=True)
+
+
+@spelled("softmin", "F")
+def softmin(x: Value, /, dim: Value) -> Node:
+    return build.softmax(build.multiply(-1, tensor(x)), [axis_of(tensor(x).shape, dim)], False)
 
 
 @spelled("cumsum", "sg np ndarray")

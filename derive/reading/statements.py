@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +58,7 @@ class Reader(Expressions):
             function, named = function.reading.frozen, {**constants, **named}
         if not isinstance(function, Function):
             name = getattr(function, "__name__", None) or describe(function)
+            name = re.sub(r"^(special|linalg|fft)_", r"\1.", name)  # PyTorch's inner names
             require(is_helper(function), f"{name} is not a supported operation")
             function = self.helpers.get(function) or self.helper(function)
         try:

@@ -65,6 +65,9 @@ class Statements:
         self.all_steps = dialect(size_names, self.whole, whole=True)
         self.arrays: dict[Value, str] = dict(inputs)
         self.steps: dict[Value, str] = {}
+        self.counts = {
+            each: _occurrences(each.node.expr, each.terms) for each in plan.values if each.is_a(Pointwise)
+        }
         self.inlined = {value for value in plan.values if self._is_inlined(value)}
         for value in sorted(plan.values, key=lambda each: not each.name):
             if value.is_a(Var) or value in self.inlined:
@@ -85,9 +88,8 @@ class Statements:
         for reader in dict.fromkeys(self.plan.readers[value]):
             times = reader.operands.count(value)
             if reader.is_a(Pointwise):
-                counts = _occurrences(reader.node.expr, reader.terms)
                 times = sum(
-                    counts[term]
+                    self.counts[reader][term]
                     for term, each in zip(reader.terms, reader.operands, strict=True)
                     if each is value
                 )

@@ -275,14 +275,15 @@ class Survey:
             yield {name: ways[max(pick, 0)] for name, pick in zip(self.model.specs, picks, strict=True)}
 
     def _further(self, binding: Binding) -> Iterator[Case]:
-        for recipe in self._far_recipes():
+        """Samples on which PyTorch's gradient overflows are a last resort, since a kernel's may too."""
+        for finite, recipe in itertools.product((True, False), self._far_recipes()):
             if not self.unvisited:
                 return
             scales = [scale for _, scale in recipe.values()]
             scale = max(scales) if max(scales) > 1 else min(scales)
             inputs = self.sampler.draw(binding, recipe, self.rng)
             case = self._case(binding, inputs, scale, "contiguous", ties=0 in scales)
-            if self._new_branches(case.point) and case.referee.usable:
+            if self._new_branches(case.point) and _has_reference(case, finite):
                 yield self._visited(self._kept(replace(case, stretched=True)))
 
     def rounded(self, case: Case, dtype: str, oracle: Oracle | None = None) -> Case:

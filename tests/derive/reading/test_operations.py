@@ -118,6 +118,10 @@ INDEXING = [
     lambda t, u: F.scaled_dot_product_attention(t, u, t * u, is_causal=True),
 ]
 LAYERS = [
+    lambda x, z, p: torch.addcmul(x, z, p, value=0.3) * x.addcdiv(z, p) + torch.special.xlogy(z, p),
+    lambda t, u, v, A: torch.baddbmm(t, t @ u.mT, u) * v.addmv(A, v) + t.new_full((t.shape[2],), 0.5),
+    lambda x: F.softmin(x, 1) * torch.sub(*torch.var_mean(x, 1, keepdim=True, correction=0)),
+    lambda t: torch.mul(*torch.std_mean(t, dim=(0, 2), unbiased=False)),
     lambda im, w, b: F.conv2d(im, w, b),
     lambda im, w: F.conv2d(im, w, stride=(2, 3), padding=(1, 2), dilation=(1, 2)),
     lambda im, wg, b: F.conv2d(im, wg, b, stride=2, padding=1, groups=2),
@@ -149,6 +153,7 @@ LOSSES = [
         + F.triplet_margin_loss(x, z, q)
         + F.soft_margin_loss(x, z.detach())
     ),
+    lambda x, p, q: F.poisson_nll_loss(x, p) + F.poisson_nll_loss(p, q, log_input=False, reduction="sum"),
     lambda x, y: F.nll_loss(x.log_softmax(1), y),
     lambda x, z: F.mse_loss(x, z) + F.l1_loss(x, z, reduction="sum") + F.huber_loss(x, z, delta=0.7),
     lambda x, z: F.smooth_l1_loss(x, z, beta=0.5, reduction="none"),
