@@ -20,8 +20,7 @@ def factored(expr: Expr) -> Expr:
     for base in powers[0]:
         exponents: list[Expr] = [each.get(base, ZERO) for each in powers]
         if all(each.is_Rational and each * exponents[0] > 0 for each in exponents):
-            is_close = max(exponents) - min(exponents) < 2  # Or a common denominator would be a high power.
-            common *= base ** (min(exponents) if is_close else min(exponents, key=abs))
+            common *= base ** min(exponents)
     number = abs(numbers[0]) if len(set(map(abs, numbers))) == 1 and numbers[0].is_Rational else ONE
     number *= -1 if all(each.is_negative for each in numbers) else 1
     if common == 1 and abs(number) == 1:

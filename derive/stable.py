@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import sympy
 
-from showgrad.derive import build, slopes, sweep
+from showgrad.derive import build, powers, slopes, sweep
 from showgrad.derive.exponentials import UNBOUNDED, in_the_tails, stable_form
 from showgrad.derive.nodes import (
     Contract,
@@ -134,7 +134,7 @@ class Evaluated:
 
     def _chain(self, node: Pointwise, operand: Node, g: Node) -> Node:
         symbol = operand.symbol
-        expr = transform(node.expr, in_the_tails)
+        expr = transform(transform(node.expr, in_the_tails), powers.regrouped)
         slope = slopes.through_kinks(expr, symbol)
         if slope is None:
             slope = slopes.plain_slope(transform(expr, _guarded), symbol)

@@ -22,7 +22,7 @@ def rounded(number: Expr) -> Expr:
 
 def check_digits(expr: Expr) -> None:
     if digits(expr) > LARGEST_BITS + 100:
-        raise ModelError(f"this makes a constant of more than {LARGEST_BITS:,} bits; give its parts names")
+        raise ModelError(f"the numbers here multiply out to more than {LARGEST_BITS:,} bits; round them")
 
 
 def check_magnitude(expr: Expr) -> None:

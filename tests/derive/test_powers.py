@@ -20,6 +20,8 @@ import showgrad as sg
         ("((x - 1) / y**2)**6", 1e12, 1e6),
         ("(1e-9 / (x * y))**7", 1e-5, 1e-4),
         ("(x / y)**-5 * (y / (x + y))**3", -1e-9, 3e-9),
+        ("(log(x / y) * y / x)**12", 3e-12, 1e-12),
+        ("(x / sqrt(x**2 + y**2))**9 + (x / sqrt(x**2 + y**2))**12", 1e-9, 2e-9),
         ("0.999**1000 * x + 0.9999**100000 * y", 1, 1),
     ],
 )
@@ -30,6 +32,22 @@ def test_float32_matches_autograd_in_float64(text, x, y, backend):
     value, gradients = sg.kernel(model, backend).value_and_vjp(np.ones(3, np.float32), *given)
     for ours, theirs in zip([value, *gradients.values()], expected, strict=True):
         np.testing.assert_allclose(ours, theirs.detach(), rtol=5e-6)
+
+
+def test_a_root_still_cancels_under_a_high_power():
+    kernel = sg.kernel(sg.formula("sum(exp(-(sqrt(d) / h)**4))", d="n", h=""), "numpy")
+    d, h = (torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in ([0, 0.5], 0.8))
+    expected = torch.autograd.grad(torch.exp(-(d**2) / h**4).sum(), (d, h))
+    gradients = kernel.value_and_grad([0, 0.5], 0.8)[1]
+    for ours, theirs in zip(gradients.values(), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs)
+
+
+def test_second_derivatives_at_0():
+    model = sg.formula("sum(x**2.5 * y**2 + (x * y)**2 + x**3 / (1 + y)**2)", x="n", y="n")
+    x, y = torch.tensor([[0, 0.5], [0.7, 0]], dtype=torch.float64)
+    expected = torch.func.hessian(model)(x, y)
+    np.testing.assert_allclose(sg.kernel(model, "numpy").hessian("x", x=x.numpy(), y=y.numpy()), expected)
 
 
 def test_regrouped_powers_are_verified():
