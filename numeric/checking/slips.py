@@ -8,12 +8,12 @@ from functools import cached_property, partial
 import sympy
 
 from showgrad.derive import build, indexing, nodes, readable, scalars, sweep
-from showgrad.derive.nodes import Node, Pointwise, Shift, Var, variables, walk
+from showgrad.derive.nodes import Node, Pointwise, Shift, Var, reachable, variables, walk
 from showgrad.derive.scalars import substitute, times
 from showgrad.derive.sizes import ONE, ZERO, Expr
 from showgrad.derive.sweep import gradient_of
 from showgrad.numeric.checking.result import Diagnosis, Kind
-from showgrad.numeric.checking.writing import Unwritable, Writer
+from showgrad.numeric.checking.writing import STEP, Unwritable, Writer
 
 _U = sympy.Symbol("u", real=True)
 _FROM_OUTPUT = {scalars.sigmoid: _U * (1 - _U), sympy.tanh: 1 - _U**2}
@@ -99,13 +99,21 @@ class Slips:
                     changes[start] = build.replacer(dict(zip(*pairs, strict=True)))(self.definitions[start])
         return Slip(slip.diagnosis, changes) if len(changes) > len(slip.changes) else None
 
-    def _text(self, node: Node) -> str:
+    def _when(self, target: Var, node: Node) -> Expr:
+        """The step at which the target's equation reads a node: t + 1, if only its carry does."""
+        root = self.definitions[target]
+        if node in reachable([root], lambda each: each.operands[isinstance(each, Shift) :]):
+            return STEP
+        return STEP - next(each.lag for each in walk(root) if isinstance(each, Shift) and node in walk(each))
+
+    def _text(self, node: Node, when: Expr = STEP) -> str:
         with contextlib.suppress(Unwritable):
-            return self.writer.text(self._reused(node))
+            return self.writer.text(self._reused(node), when)
         return "that comes through " + ", ".join(map(self.writer.label, variables(node)))
 
-    def _part_text(self, node: Pointwise, part: Expr) -> str:
-        return self._text(build.pointwise(part, [each for each in node.operands if part.has(each.symbol)]))
+    def _part_text(self, node: Pointwise, part: Expr, when: Expr = STEP) -> str:
+        operands = [each for each in node.operands if part.has(each.symbol)]
+        return self._text(build.pointwise(part, operands), when)
 
     @cached_property
     def _reused(self) -> Callable[[Node], Node]:
@@ -193,7 +201,7 @@ class Slips:
                     text = f"the sum over steps leaves out the {end}"
                     yield self._slip(target, node, build.subtract(node, alone), "off by one", text, text)
             else:
-                for new, text in self._other_steps(node):
+                for new, text in self._other_steps(node, self._when(target, node)):
                     yield self._slip(target, node, new, "off by one", text, text)
 
     def _in_carry(self, target: Var, node: Shift) -> Iterator[Slip]:
@@ -208,12 +216,12 @@ class Slips:
             text = f"the term {self._text(end)} of the last step is missing"
             yield self._slip(target, node, without, "dropped term", text)
 
-    def _other_steps(self, node: Node) -> Iterator[tuple[Node, str]]:
+    def _other_steps(self, node: Node, when: Expr) -> Iterator[tuple[Node, str]]:
         """What may be read in place of a value at one step, and the slip in words."""
         zero = build.full(node.shape)
         if isinstance(node, Shift):
-            before, far_end = self._text(node), indexing.edge(node.value, node.lag > 0)
-            yield node.value, f"{self._text(node.value)} is used where {before} belongs"
+            before, far_end = self._text(node, when), indexing.edge(node.value, node.lag > 0)
+            yield node.value, f"{self._text(node.value, when)} is used where {before} belongs"
             yield indexing.shift(node.value, zero, node.lag), f"{before} is taken as zero at the first step"
             text = f"{before} wraps round to the last step, and is not the initial state"
             yield indexing.shift(node.value, far_end, node.lag), text
@@ -224,14 +232,15 @@ class Slips:
                 ends = [(zero, 1), (zero, -1), (indexing.edge(node, True), 1)]
             for end, lag in ends:
                 moved = indexing.shift(node, end, lag)
-                yield moved, f"{self._text(moved)} is used where {self._text(node)} belongs"
+                yield moved, f"{self._text(moved, when)} is used where {self._text(node, when)} belongs"
 
     def _in_sums(self, target: Var) -> Iterator[Slip]:
         for node in walk(self.definitions[target]):
             if not isinstance(node, nodes.Reduce) or node.op not in ("sum", "mean"):
                 continue
             other = replace(node, op="mean" if node.op == "sum" else "sum")
-            text = f"a {other.op} is taken where {self._text(node)} belongs"
+            written = self._text(node, self._when(target, node))
+            text = f"a {other.op} is taken where {written} belongs"
             yield self._slip(
                 target, node, other, "mean for sum", text, f"a {other.op} is taken for a {node.op}"
             )
@@ -246,7 +255,7 @@ class Slips:
                     )
                     expr = substitute(parent.expr, {node.symbol: own.symbol})
                     alone = build.pointwise(expr, [*parent.operands, own], parent.shape, parent.steps)
-                    text = f"only the Jacobian's diagonal is used: one term of {self._text(node)}"
+                    text = f"only the Jacobian's diagonal is used: one term of {written}"
                     yield self._slip(target, parent, alone, "diagonal", text)
 
     def _in_products(self, target: Var) -> Iterator[Slip]:
@@ -263,7 +272,8 @@ class Slips:
         factor, operands = node.operands[place], list(node.operands)
         operands[place] = indexing.move_axis(factor, factor.ndim - 1, factor.ndim - 2)
         new = build.with_operands(node, operands)
-        text = f"{self._text(factor)} is transposed the wrong way in {self._text(new)}"
+        when = self._when(target, node)
+        text = f"{self._text(factor, when)} is transposed the wrong way in {self._text(new, when)}"
         return self._slip(
             target, node, new, "transpose", text, "the square matrices are transposed the wrong way"
         )
@@ -286,7 +296,7 @@ class Slips:
         def with_part(new: Expr) -> Node:
             return build.pointwise(substitute(node.expr, {part: new}), node.operands, node.shape, node.steps)
 
-        text = partial(self._part_text, node)
+        text = partial(self._part_text, node, when=self._when(target, node))
         for each in part.args if part.is_Add else ():
 
             def scaled(factor: Expr, term: Expr = each) -> dict[Var, Node]:

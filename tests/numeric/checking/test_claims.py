@@ -278,3 +278,27 @@ def test_a_definition_that_cannot_be_evaluated():
 def test_an_update_does_not_reach_back_past_a_use():
     result = sg.check(ridge, claims="r = X @ w - y\ndy = -2 * r\nr *= 2")
     assert (result.wrong, result.unjudged) == ([], [3])
+
+
+@sg.model(x="T H", h="H", W="H H")
+def leaky(x, h, W):
+    hs = []
+    for x_t in x:
+        z = sg.sigmoid(x_t + h @ W)
+        h = z * h
+        hs.append(h)
+    return sg.stack(hs)
+
+
+@pytest.mark.parametrize(
+    ("carry", "words"),
+    [
+        ("da_z[t+1] @ W.T", "the term dh[t + 1] * z[t + 1] is missing"),
+        ("da_z[t+1] @ W.T + dh[t+1]", "the factor z[t + 1] is missing"),
+        ("da_z[t+1] @ W.T + dh[t+1] * z[t]", "z[t] is used where z[t + 1] belongs"),
+        ("da_z[t+1] @ W + dh[t+1] * z[t+1]", "in da_z[t + 1] @ W"),
+    ],
+)
+def test_a_slip_in_a_carry_is_named_at_the_next_step(carry, words):
+    (finding,) = sg.check(leaky, claims=f"dh[t] = dout[t] + {carry}").findings
+    assert words in finding.diagnosis.text
