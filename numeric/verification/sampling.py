@@ -43,7 +43,6 @@ STYLES: Mapping[str, Style] = {
 }
 """Ways to draw real numbers. `ties` lands on kinks; the others but `normal` suit functions with a domain."""
 
-LAYOUTS = ("contiguous", "transposed", "strided", "reversed")
 _DOMAINS = [
     ("unit", 1.0),
     ("large", 1.0),
@@ -192,7 +191,7 @@ def draw_seeds(model: Model, binding: Binding, rng: np.random.Generator) -> list
 
 
 def laid_out(value: Array, layout: str) -> Array:
-    """A copy with the same elements, in one of `LAYOUTS`. Any gaps between them hold poison."""
+    """A copy with the same elements, contiguous, transposed, strided or reversed. Any gaps hold poison."""
     if layout == "contiguous" or value.ndim == 0:
         return np.array(value, order="C")
     if layout == "transposed":

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import showgrad as sg
-from showgrad.numeric.verification.sampling import LAYOUTS, laid_out, sample_inputs
+from showgrad.numeric.verification.sampling import laid_out, sample_inputs
 from showgrad.numeric.verification.sizing import fitted
 
 
@@ -45,7 +45,7 @@ def test_sizes_are_moved_until_they_fit():
     assert found == {"N": 3, "C": 3, "L": 61, "O": 7, "K": 4}
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", ["contiguous", "transposed", "strided", "reversed"])
 def test_a_layout_changes_strides_and_nothing_else(layout):
     value = np.arange(24.0).reshape(2, 3, 4)
     copy = laid_out(value, layout)
