@@ -194,6 +194,8 @@ class Rewriter:
         value = self._behind(symbol)
         if not (isinstance(value, Reduce) and value.op == "logsumexp"):
             return None
+        if build.pointwise(*build.expression(value.value)).shape != value.value.shape:
+            return None  # The tensor is a broadcast, so its expression may stand for something smaller.
         shape = self.nodes[symbol].shape
         kept = tuple(ONE if axis in value.axes else size for axis, size in enumerate(value.value.shape))
         return value if (ONE,) * (len(kept) - len(shape)) + shape == kept else None

@@ -317,3 +317,15 @@ def test_names_that_sympy_reserves_are_plain_variables():
     names = ["lambda_", "gamma", "beta", "N", "E", "I", "S", "pi"]
     kernel = sg.kernel(sg.formula(" * ".join(names), **dict.fromkeys(names, "")), backend="numpy")
     assert kernel.value_and_grad(*[2.0] * 8) == (256, dict.fromkeys(names, 128))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tanh(logsumexp(x - x, 1) + b[:, 0])",
+        "b - logsumexp(b + zeros_like(x), 1, keepdims=True)",
+        "exp(b) / sum(exp(b + zeros_like(x)), 1, keepdims=True) + b",
+    ],
+)
+def test_a_broadcast_is_not_taken_for_its_source(text, verified):
+    verified(sg.formula(text, x="n c", b="n 1"))
