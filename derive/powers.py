@@ -1,6 +1,7 @@
 """Powers of products, put together again for kernels.
 
-SymPy writes (x / y)¹² as x¹² / y¹², which is 0 / 0 in float32 if both are lengths in metres.
+SymPy writes (x / y)¹² as x¹² / y¹², which is 0 / 0 in float32 if both are lengths in metres. It also moves
+numbers out of powers and multiplies them together, to where float32 may not hold them.
 """
 
 from typing import NamedTuple
@@ -8,60 +9,76 @@ from typing import NamedTuple
 import sympy
 
 from showgrad.derive.scalars import grouped, sigmoid, times
-from showgrad.derive.sizes import Expr
+from showgrad.derive.sizes import ONE, Expr
 
 _ORDINARY_BITS = 40
-"""A coefficient further from 1 than this takes up much of float32's range, and goes inside the power."""
+"""A coefficient further from 1 than this takes up much of float32's range, and goes inside the powers."""
+_FLOAT32_BITS = 120
+"""One further than this goes inside the factors, if there are no powers."""
 
 
 class _Power(NamedTuple):
-    """`base` may be a root or a reciprocal, so that `exponent` is whole and positive."""
+    """`base` may be a root or a reciprocal, so that `exponent` is positive, and whole where it can be."""
 
-    exponent: int
+    exponent: Expr
     base: Expr
 
     @property
     def value(self) -> Expr:
         return (grouped(self.base) if self.base.is_Mul else self.base) ** self.exponent
 
-
-def _as_power(factor: Expr, roots: bool) -> _Power | None:
-    if not (factor.is_Pow and factor.exp.is_Rational) or factor.is_number or factor.base.func is sigmoid:
-        return None
-    count = abs(factor.exp.p) if factor.exp.q <= (2 if roots or factor.exp < 0 else 1) else 1
-    return _Power(count, factor.base ** (factor.exp / count)) if count > 1 else None
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.exponent.is_Integer and self.exponent > 1)
 
 
-def _scaled(power: _Power, coefficient: Expr) -> list[Expr]:
-    """A power with a coefficient's magnitude inside it, and the inverse. A power of two rounds nothing."""
-    bits = sympy.log(abs(coefficient).evalf(), 2).evalf()
-    if not bits.is_finite or abs(bits) <= _ORDINARY_BITS:
-        return [power.value]
-    scale = sympy.Integer(2) ** round(bits / power.exponent)
-    return [power._replace(base=times(scale, power.base)).value, scale**-power.exponent]
+def _as_power(factor: Expr, roots: bool, exponents: set[Expr]) -> _Power:
+    """exp(12 x) is a twelfth power only beside another."""
+    if factor.func is sympy.exp:
+        content = factor.args[0].as_content_primitive()[0]
+        count = max((each for each in exponents if each > 2 and (content / each).is_Integer), default=ONE)
+        return _Power(count, sympy.exp(factor.args[0] / count))
+    if not (factor.is_Pow and factor.exp.is_Rational) or factor.base.func is sigmoid:
+        return _Power(ONE, factor)
+    count = abs(factor.exp) * (2 if factor.exp.q == 2 and (roots or factor.exp < 0) else 1)
+    return _Power(count, factor.base ** (factor.exp / count)) if count > 1 else _Power(ONE, factor)
+
+
+def _joined(powers: list[_Power]) -> list[_Power]:
+    """The two highest whole powers become one, at the lower exponent, until only one is left."""
+    while len(whole := sorted((a for a in powers if a.is_whole), key=lambda each: each.exponent)) > 1:
+        low, high = whole[-2:]
+        share, left = divmod(high.exponent, low.exponent)
+        inner = high.base if share == 1 else _Power(share, high.base).value
+        powers = [each for each in powers if each is not low and each is not high]
+        powers.append(_Power(low.exponent, times(inner, low.base)))
+        if left:
+            powers.append(_Power(left, high.base))
+    return powers
+
+
+def _scaled(powers: list[_Power], coefficient: Expr) -> list[Expr]:
+    """The factors, with the coefficient's magnitude shared among them. A power of two rounds nothing."""
+    bits = sympy.log(abs(coefficient).evalf(), 2).evalf() if coefficient != 1 else ONE
+    high = [each for each in powers if each.exponent > 1]
+    takers = high or (powers if len(powers) > 1 else [])
+    if not (takers and bits.is_finite and abs(bits) > (_ORDINARY_BITS if high else _FLOAT32_BITS)):
+        return [coefficient, *(each.value for each in powers)]
+    total = sum(each.exponent for each in takers)
+    scale = sympy.Integer(2) ** round(bits / total)
+    scaled = (each._replace(base=times(scale, each.base)) if each in takers else each for each in powers)
+    return [coefficient / scale**total, *(each.value for each in scaled)]
 
 
 def regrouped(part: Expr, roots: bool = False) -> Expr:
-    """A product whose powers overflow only about when it does.
+    """A product whose factors overflow only about when it does.
 
-    The two highest powers become one, at the lower exponent, until only one is left. With `roots`, x**1.5
-    counts as a power of √x, which does for a value but has no slope at 0.
+    With `roots`, x**1.5 counts as a power of √x, which does for a value but has no slope at 0.
     """
     if not part.is_Mul:
         return part
-    found = {each: _as_power(each, roots) for each in part.args}
-    others = [each for each, power in found.items() if not power]
-    powers = [power for power in found.values() if power]
-    if not powers:
-        return part
-    while len(powers) > 1:
-        *powers, low, high = sorted(powers, key=lambda each: each.exponent)
-        share, left = divmod(high.exponent, low.exponent)
-        inner = high.base if share == 1 else _Power(share, high.base).value
-        powers.append(_Power(low.exponent, times(inner, low.base)))
-        if left > 1:
-            powers.append(_Power(left, high.base))
-        else:
-            others.append(_Power(left, high.base).value)
-    coefficient = sympy.Mul(*(each for each in others if each.is_number))
-    return times(*_scaled(powers[0], coefficient), *others)
+    factors = [each for each in part.args if not each.is_number]
+    exponents = {abs(each.exp) for each in factors if each.is_Pow and each.exp.is_Integer}
+    powers = _joined([_as_power(each, roots, exponents) for each in factors])
+    coefficient, *values = _scaled(powers, sympy.Mul(*(each for each in part.args if each.is_number)))
+    return part if values == factors else times(coefficient, *values)

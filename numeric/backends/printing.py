@@ -189,8 +189,13 @@ class ScalarPrinter(NumPyPrinter):  # type: ignore[misc]
         """Factors are multiplied in the order of this key."""
         return (self._place(factor),)
 
+    def _term_place(self, term: Expr) -> tuple[int, int]:
+        """Operands are numbered as they were met, so terms in this order are most likely as written."""
+        places = [self.places[each] for each in expressions.leaves(term, self.terms)]
+        return max(places, default=len(self.places)), len(places)
+
     def _print_Add(self, expr: Expr) -> Code:
-        ordered = sorted(expr.args, key=lambda each: self._place(each) % (len(self.places) + 1))
+        ordered = sorted(expr.args, key=self._term_place)
         texts = [self._print(each) for each in ordered]
         texts = [f"({text})" if each.is_Add and getattr(text, "level", ATOM) <= SUM else text
                  for each, text in zip(ordered, texts, strict=True)]  # fmt: skip
