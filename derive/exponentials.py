@@ -229,6 +229,20 @@ def _stable_product(expr: Expr) -> Expr:
     return expr if set(result) == set(sympy.Mul.make_args(expr)) else times(*result)
 
 
+def _beside_its_limit(expr: Expr) -> Expr | None:
+    """A sum that tends to much less than its constant, as that limit and a product: 101 - 100 tanh²."""
+    functions = _functions(expr) or []
+    if any(each.func in UNBOUNDED for each in functions):
+        return None
+    for side in (1, -1):
+        ends = {each: side * sympy.sign(_split(each.args[0])[0]) for each in functions}
+        limit = expr.xreplace({a: end if a.func is sympy.tanh else (1 + end) / 2 for a, end in ends.items()})
+        is_small = limit.is_Rational and 4 * abs(limit) < abs(expr.as_coeff_Add()[0])
+        if is_small and (rest := _product(expr - limit)) is not None:
+            return limit + rest
+    return None
+
+
 def _stable_sum(expr: Expr, complements: bool) -> Expr:
     """Terms that share all their other factors may cancel as functions of one exponential."""
     terms, cofactors = [], []
@@ -244,6 +258,8 @@ def _stable_sum(expr: Expr, complements: bool) -> Expr:
         cancels = len(group) > 1 and (mixed or any(each.func in (sympy.tanh, expm1) for each in functions))
         wanted = complements or any(each.func in UNBOUNDED for each in functions)
         better = _product(part) if cancels and wanted else None
+        if better is None and cancels and complements:
+            better = _beside_its_limit(part)
         changed |= better is not None
         result += [times(cofactor, each) for each in (group if better is None else [better])]
     return sympy.Add(*result) if changed else expr

@@ -90,3 +90,23 @@ def test_a_masked_score_is_as_if_left_out(function, first, backend):
     value, gradients = kernel.value_and_grad(*np.column_stack([first, kept.detach()]))
     np.testing.assert_allclose(value, loss.item())
     np.testing.assert_allclose([*gradients.values()], np.column_stack([[0, 0], kept.grad]), atol=1e-15)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tanh(10000 * x) + 0.3 * x + y",
+        "1e6 * tanh(20 * x) + x * 1.1 + y",
+        "tanh(1e35 * x) + x + y",
+        "x - y + 1e-6 * x / y",
+    ],
+)
+def test_a_small_term_survives_beside_large_ones_that_cancel(text, backend):
+    model, given = sg.formula(text, x="n", y="n"), np.full((2, 3), 0.75, np.float32)
+    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in given]
+    expected = [result := model(*leaves), *torch.autograd.grad(result.sum(), leaves)]
+    value, gradients = sg.kernel(model, backend).value_and_vjp(np.ones(3, np.float32), *given)
+    np.testing.assert_allclose(value, result.detach(), rtol=1e-6)
+    for ours, theirs in zip(gradients.values(), expected[1:], strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
