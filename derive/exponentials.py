@@ -229,18 +229,25 @@ def _stable_product(expr: Expr) -> Expr:
     return expr if set(result) == set(sympy.Mul.make_args(expr)) else times(*result)
 
 
+def _limits(expr: Expr) -> list[Expr]:
+    """What a function of one sigmoid or tanh tends to at either end."""
+    functions = set(_functions(expr) or ())
+    if len(functions) != 1 or (function := functions.pop()).func in UNBOUNDED:
+        return []
+    ends = (expr.xreplace({function: end}) for end in (ONE, ZERO if function.func is sigmoid else -ONE))
+    return [each for each in ends if each.is_Rational]
+
+
 def _beside_its_limit(expr: Expr) -> Expr | None:
-    """A sum that tends to much less than its constant, as that limit and a product: 101 - 100 tanh²."""
-    functions = _functions(expr) or []
-    if any(each.func in UNBOUNDED for each in functions):
-        return None
-    for side in (1, -1):
-        ends = {each: side * sympy.sign(_split(each.args[0])[0]) for each in functions}
-        limit = expr.xreplace({a: end if a.func is sympy.tanh else (1 + end) / 2 for a, end in ends.items()})
-        is_small = limit.is_Rational and 4 * abs(limit) < abs(expr.as_coeff_Add()[0])
-        if is_small and (rest := _product(expr - limit)) is not None:
-            return limit + rest
-    return None
+    """A sum that tends to much less than its constant, as that limit and products: 101 - 100 tanh²."""
+    constant, terms = expr.as_coeff_add()
+    limit, parts = constant, []
+    for group in _grouped(terms, (frozenset(_functions(each) or ()) for each in terms)).values():
+        part = sympy.Add(*group)
+        end = min([ZERO, *_limits(part)], key=lambda each: abs(limit + each))
+        rest = _product(part - end) if end else None
+        limit, parts = (limit, [*parts, part]) if rest is None else (limit + end, [*parts, rest])
+    return sympy.Add(limit, *parts) if 4 * abs(limit) < abs(constant) else None
 
 
 def _stable_sum(expr: Expr, complements: bool) -> Expr:

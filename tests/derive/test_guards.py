@@ -99,6 +99,8 @@ def test_a_masked_score_is_as_if_left_out(function, first, backend):
         "tanh(10000 * x) + 0.3 * x + y",
         "1e6 * tanh(20 * x) + x * 1.1 + y",
         "tanh(1e35 * x) + x + y",
+        "tanh(1e4 * x) + tanh(x) + y",
+        "tanh(50 * x) + 1e-5 * x * tanh(y)",
         "x - y + 1e-6 * x / y",
     ],
 )
