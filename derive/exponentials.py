@@ -241,7 +241,7 @@ def _limits(expr: Expr) -> list[Expr]:
 def _beside_its_limit(expr: Expr) -> Expr | None:
     """A sum that tends to much less than its constant, as that limit and products: 101 - 100 tanh²."""
     constant, terms = expr.as_coeff_add()
-    limit, parts = constant, []
+    limit, parts = constant, list[Expr]()
     for group in _grouped(terms, (frozenset(_functions(each) or ()) for each in terms)).values():
         part = sympy.Add(*group)
         end = min([ZERO, *_limits(part)], key=lambda each: abs(limit + each))
