@@ -56,3 +56,11 @@ def test_second_derivatives_at_0():
 
 def test_regrouped_powers_are_verified():
     assert sg.verify(sg.formula("(x / y)**7 * (y / 1000)**5 + (x * y**2)**3 - x**2 / y**5", x="n", y="n")).ok
+
+
+@pytest.mark.parametrize("backend", ["numpy", "compiled", "torch"])
+def test_a_fractional_power_of_a_product_has_a_slope_at_0(backend):
+    model, given = sg.formula("sum((x * y)**2.5)", x="n", y="n"), np.array([[0, 0.5, 0, 2], [0.7, 0, 0, 3]])
+    leaves = [torch.tensor(each, requires_grad=True) for each in given]
+    gradients = sg.kernel(model, backend).value_and_grad(*given)[1]
+    np.testing.assert_allclose([*gradients.values()], torch.autograd.grad(model(*leaves), leaves))
