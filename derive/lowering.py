@@ -222,7 +222,7 @@ def lowered(program: Program) -> Program:
 
     def lower(node: Node) -> Node:
         if isinstance(node, Pointwise):
-            expr = transform(primitive(node.expr), lambda part: powers.regrouped(part, roots=True))
+            expr = powers.regrouped(primitive(node.expr), roots=True)
             return build.pointwise(expr, node.operands, node.shape, node.steps)
         simpler = definition(node)
         return node if simpler is node else lowering(simpler)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sympy
 
-from showgrad.derive.scalars import grouped, sigmoid, times
+from showgrad.derive.scalars import absolute, by_value, grouped, sigmoid, times, transform
 from showgrad.derive.sizes import ONE, Expr
 
 _ORDINARY_BITS = 40
@@ -70,11 +70,19 @@ def _scaled(powers: list[_Power], coefficient: Expr) -> list[Expr]:
     return [coefficient / scale**total, *(each.value for each in scaled)]
 
 
-def regrouped(part: Expr, roots: bool = False) -> Expr:
-    """A product whose factors overflow only about when it does.
+def regrouped(expr: Expr, roots: bool = False) -> Expr:
+    """`expr` with products whose factors overflow only about when they do.
 
     With `roots`, x**1.5 counts as a power of √x, which does for a value but has no slope at 0.
     """
+    result = transform(expr, lambda part: _regrouped(part, roots))
+    return result.replace(sympy.Abs, absolute) if result.has(sympy.Abs) else result  # As in (u²)^p.
+
+
+def _regrouped(part: Expr, roots: bool) -> Expr:
+    if part.is_Pow and (part.base.is_Mul or part.base.is_Pow) and not part.base.is_number:
+        # SymPy's slope of (x y)^p is p (x y)^p / x, which is 0 / 0 at 0.
+        return part if (by_value(part.exp) - 1).is_negative else grouped(part.base) ** part.exp
     if not part.is_Mul:
         return part
     factors = [each for each in part.args if not each.is_number]

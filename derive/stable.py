@@ -134,10 +134,10 @@ class Evaluated:
 
     def _chain(self, node: Pointwise, operand: Node, g: Node) -> Node:
         symbol = operand.symbol
-        expr = transform(transform(node.expr, in_the_tails), powers.regrouped)
+        expr = transform(node.expr, in_the_tails)
         slope = slopes.through_kinks(expr, symbol)
         if slope is None:
-            slope = slopes.plain_slope(transform(expr, _guarded), symbol)
+            slope = slopes.plain_slope(transform(powers.regrouped(expr), _guarded), symbol)
         slope = transform(stable_form(slope, complements=True), lambda part: _decay_wins(selected(part)))
         term = build.pointwise(times(g.symbol, slope), [g, *node.operands], node.shape, node.steps)
         data = [each for each in node.operands if each.symbol in slope.free_symbols]

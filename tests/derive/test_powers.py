@@ -26,6 +26,8 @@ import showgrad as sg
         ("(1e-10 * x)**1.7 * (1e-10 * y)**3.3", 2e10, 1e10),
         ("(1e-30 * x) * (1e-20 * y)", 1e30, 1e20),
         ("(exp(x) / y)**10", 9, 8000),
+        ("(x**2 / relu(x) / 1000)**2.3 + y", 0.5, 0.7),
+        ("((x * y)**2)**y + (sin(y)**3 / x**2)**1.5", -0.5, 0.7),
         ("0.999**1000 * x + 0.9999**100000 * y", 1, 1),
     ],
 )
@@ -59,8 +61,11 @@ def test_regrouped_powers_are_verified():
 
 
 @pytest.mark.parametrize("backend", ["numpy", "compiled", "torch"])
-def test_a_fractional_power_of_a_product_has_a_slope_at_0(backend):
-    model, given = sg.formula("sum((x * y)**2.5)", x="n", y="n"), np.array([[0, 0.5, 0, 2], [0.7, 0, 0, 3]])
+@pytest.mark.parametrize(
+    "text", ["(x * y)**2.5", "tanh((x / (1 + y))**1.5)", "(x * y)**(2 + y)", "(x**3)**1.3 + (y**3 * x)**1.5"]
+)
+def test_a_fractional_power_of_a_product_has_a_slope_at_0(text, backend):
+    model, given = sg.formula(f"sum({text})", x="n", y="n"), np.array([[0, 0.5, 0, 2], [0.7, 0, 0, 3]])
     leaves = [torch.tensor(each, requires_grad=True) for each in given]
     gradients = sg.kernel(model, backend).value_and_grad(*given)[1]
     np.testing.assert_allclose([*gradients.values()], torch.autograd.grad(model(*leaves), leaves))
