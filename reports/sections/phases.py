@@ -1,5 +1,6 @@
 """Equations grouped into the loops that compute them, and what comes between."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -44,7 +45,17 @@ def phases(equations: Sequence[Equation]) -> list[Phase]:
     found: list[Phase] = []
     pending = {each.target for each in equations}
     awaited: set[Var] = set()  # What the last loop reads from another step, and is still to come.
-    for equation in equations:
+    queue, later = deque(equations), dict[Var, Equation]()  # What needs all of that loop's steps is `later`.
+    while queue or later:
+        if not (awaited and queue):
+            queue.extendleft(reversed(later.values()))
+            later, awaited = {}, set()
+        equation = queue.popleft()
+        read = set(variables(equation.value))
+        is_total = awaited and equation.target.steps is None and read & (found[-1].targets | pending)
+        if is_total or read & later.keys():
+            later[equation.target] = equation
+            continue
         if awaited and equation.target.steps is None:  # The same at every step, so it goes before the loop.
             if len(found) == 1 or found[-2].steps is not None:
                 found.insert(-1, Phase(None))
@@ -55,7 +66,7 @@ def phases(equations: Sequence[Equation]) -> list[Phase]:
             phase = found[-1]
             phase.lag = phase.lag or max(_lags(equation, phase.targets, pending), default=0)
             phase.add(equation)
-            awaited |= pending.intersection(variables(equation.value))
+            awaited |= pending & read
         pending.discard(equation.target)
         awaited.discard(equation.target)
     return found

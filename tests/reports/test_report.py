@@ -229,3 +229,21 @@ def test_a_book_is_written_in_every_format(derivation_of, pdflatex, pdftotext):
 def test_a_reference_to_nothing_is_refused():
     with pytest.raises(sg.Error, match="not there"):
         formats.write(Document("Book", [paragraph(Ref("missing"))]), ".md")
+
+
+@sg.model(x="T H", h="H", W="H H", tau="H")
+def shared_leak(x, h, W, tau):
+    for x_t in x:
+        u = sg.tanh(x_t + h @ W)
+        alpha = sg.sigmoid(tau)
+        h = alpha * h + (1 - alpha) * u
+    return h
+
+
+def test_a_sum_over_steps_comes_after_its_loop_in_the_algorithm():
+    lines = reports.render(sg.differentiate(shared_leak), ".txt").decode().splitlines()
+    loop, alpha, tau = (
+        next(number for number, line in enumerate(lines) if words in line)
+        for words in ("for t = T, …, 1 do", "∂L/∂α ←", "∂L/∂τ ←")
+    )
+    assert loop < alpha < tau
