@@ -201,15 +201,13 @@ def _stable_product(expr: Expr) -> Expr:
         base, exponent = factor.as_base_exp()
         logs = _exponents(base) if exponent.is_negative and exponent.is_number else None
         above = sympy.Add(*(each.args[0] for each in sympy.Mul.make_args(expr) if each.func is sympy.exp))
-        if logs and not above.free_symbols <= base.free_symbols:
-            factors.append(sympy.exp(times(exponent, _logarithm_of_sum(logs))))
-            continue
-        if logs is None or (exponent.is_Integer and _factored(base)):
+        is_foreign = not above.free_symbols <= base.free_symbols
+        if logs is None or (not is_foreign and exponent.is_Integer and _factored(base)):
             factors.append(factor)
             continue
         # The sum is taken relative to the term that also stands above it, or else to its constant.
         first, *rest = sorted(logs, key=lambda each: (not (each - above).is_number, not each.is_number))
-        if _is_guard(first):
+        if is_foreign or _is_guard(first):
             factors.append(sympy.exp(times(exponent, _logarithm_of_sum(logs))))
             continue
         factors += [

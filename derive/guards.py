@@ -38,9 +38,9 @@ def _may_cancel(expr: Expr) -> bool:
 
 def may_be_guarded(expr: Expr) -> bool:
     """Whether a sum has a small term, or a name that stands apart from its other terms and may be one."""
-    terms = sympy.Add.make_args(expr)
-    apart = (each.is_Symbol and not (expr - each).has(each) for each in terms)
-    return len(terms) > 1 and (any(map(is_small, terms)) or any(apart))
+    return bool(expr.is_Add) and any(
+        is_small(each) or (each.is_Symbol and not (expr - each).has(each)) for each in expr.args
+    )
 
 
 def added_last(part: Expr, scalars: Collection[Expr]) -> Expr:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sympy
 
 from showgrad.derive.scalars import absolute, by_value, grouped, sigmoid, times, transform
-from showgrad.derive.sizes import ONE, Expr
+from showgrad.derive.sizes import ONE, ZERO, Expr
 
 _ORDINARY_BITS = 40
 """A coefficient further from 1 than this takes up much of float32's range, and goes inside the powers."""
@@ -59,10 +59,10 @@ def _joined(powers: list[_Power]) -> list[_Power]:
 
 def _scaled(powers: list[_Power], coefficient: Expr) -> list[Expr]:
     """The factors, with the coefficient's magnitude shared among them. A power of two rounds nothing."""
-    bits = sympy.log(abs(coefficient).evalf(), 2).evalf() if coefficient != 1 else ONE
     high = [each for each in powers if each.exponent > 1]
     takers = high or (powers if len(powers) > 1 else [])
-    if not (takers and bits.is_finite and abs(bits) > (_ORDINARY_BITS if high else _FLOAT32_BITS)):
+    bits = sympy.log(abs(coefficient).evalf(), 2).evalf() if takers and abs(coefficient) != 1 else ZERO
+    if not (bits.is_finite and abs(bits) > (_ORDINARY_BITS if high else _FLOAT32_BITS)):
         return [coefficient, *(each.value for each in powers)]
     total = sum(each.exponent for each in takers)
     scale = sympy.Integer(2) ** round(bits / total)

@@ -21,7 +21,7 @@ def rounded(number: Expr) -> Expr:
 
 
 def check_digits(expr: Expr) -> None:
-    if digits(expr) > LARGEST_BITS + 100:
+    if digits(expr) > LARGEST_BITS + 100:  # A number that was `rounded` has 25 digits besides its magnitude.
         raise ModelError(f"the numbers here multiply out to more than {LARGEST_BITS:,} bits; round them")
 
 

@@ -15,7 +15,7 @@ from showgrad.derive.scalars import And, Equal, Greater, GreaterEqual, Not, Or, 
 from showgrad.derive.sizes import Expr
 
 LARGEST_EXPONENT = 10_000
-LONGEST_LIST = 10_000
+LONGEST_LIST = 8192
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

@@ -60,6 +60,14 @@ def _is_gradient(node: Node) -> bool:
     return any(each.of is not None for each in variables(node))
 
 
+def _lags_in(root: Node) -> dict[Node, int]:
+    """Each node's lag: 0 if it is read outside any shift, else that of the first shift that reads it."""
+    lags = dict.fromkeys(reachable([root], lambda each: each.operands[isinstance(each, Shift) :]), 0)
+    for shift in (each for each in walk(root) if isinstance(each, Shift)):
+        lags = dict.fromkeys(walk(shift), shift.lag) | lags
+    return lags
+
+
 class Slips:
     """The slips that can be made in each backward equation of one model."""
 
@@ -67,6 +75,7 @@ class Slips:
         self.writer, self.names, self.truth = writer, writer.names, writer.names.truth
         self.definitions = self.truth.textbook.definitions
         self._found: dict[tuple[Var, bool], list[Slip]] = {}
+        self._lags: dict[Var, dict[Node, int]] = {}
 
     def of(self, target: Var, likely: bool) -> list[Slip]:
         """The likely slips in one equation, or the many that put one value for another."""
@@ -101,10 +110,9 @@ class Slips:
 
     def _when(self, target: Var, node: Node) -> Expr:
         """The step at which the target's equation reads a node: t + 1, if only its carry does."""
-        root = self.definitions[target]
-        if node in reachable([root], lambda each: each.operands[isinstance(each, Shift) :]):
-            return STEP
-        return STEP - next(each.lag for each in walk(root) if isinstance(each, Shift) and node in walk(each))
+        if target not in self._lags:
+            self._lags[target] = _lags_in(self.definitions[target])
+        return STEP - self._lags[target][node]
 
     def _text(self, node: Node, when: Expr = STEP) -> str:
         with contextlib.suppress(Unwritable):

@@ -6,8 +6,7 @@ import torch
 
 import showgrad as sg
 from showgrad.derive import guards
-
-BACKENDS = ("numpy", "compiled", "torch")
+from showgrad.numeric.kernel import BACKENDS
 
 
 def cross_entropy(p, y, s):
@@ -104,11 +103,5 @@ def test_a_masked_score_is_as_if_left_out(function, first, backend):
         "x - y + 1e-6 * x / y",
     ],
 )
-def test_a_small_term_survives_beside_large_ones_that_cancel(text, backend):
-    model, given = sg.formula(text, x="n", y="n"), np.full((2, 3), 0.75, np.float32)
-    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in given]
-    expected = [result := model(*leaves), *torch.autograd.grad(result.sum(), leaves)]
-    value, gradients = sg.kernel(model, backend).value_and_vjp(np.ones(3, np.float32), *given)
-    np.testing.assert_allclose(value, result.detach(), rtol=1e-6)
-    for ours, theirs in zip(gradients.values(), expected[1:], strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+def test_a_small_term_survives_beside_large_ones_that_cancel(text, backend, accurate):
+    accurate(text, 0.75, 0.75, backend, rtol=1e-6)

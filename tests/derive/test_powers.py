@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import showgrad as sg
+from showgrad.numeric.kernel import BACKENDS
 
 
-@pytest.mark.parametrize("backend", ["numpy", "compiled", "torch"])
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     ("text", "x", "y"),
     [
@@ -31,13 +32,8 @@ import showgrad as sg
         ("0.999**1000 * x + 0.9999**100000 * y", 1, 1),
     ],
 )
-def test_float32_matches_autograd_in_float64(text, x, y, backend):
-    model, given = sg.formula(text, x="n", y="n"), [np.full(3, each, np.float32) for each in (x, y)]
-    leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in given]
-    expected = [result := model(*leaves), *torch.autograd.grad(result.sum(), leaves)]
-    value, gradients = sg.kernel(model, backend).value_and_vjp(np.ones(3, np.float32), *given)
-    for ours, theirs in zip([value, *gradients.values()], expected, strict=True):
-        np.testing.assert_allclose(ours, theirs.detach(), rtol=5e-6)
+def test_float32_matches_autograd_in_float64(text, x, y, backend, accurate):
+    accurate(text, x, y, backend, rtol=5e-6)
 
 
 def test_a_root_still_cancels_under_a_high_power():
@@ -60,7 +56,7 @@ def test_regrouped_powers_are_verified():
     assert sg.verify(sg.formula("(x / y)**7 * (y / 1000)**5 + (x * y**2)**3 - x**2 / y**5", x="n", y="n")).ok
 
 
-@pytest.mark.parametrize("backend", ["numpy", "compiled", "torch"])
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     "text", ["(x * y)**2.5", "tanh((x / (1 + y))**1.5)", "(x * y)**(2 + y)", "(x**3)**1.3 + (y**3 * x)**1.5"]
 )

@@ -115,8 +115,19 @@ def _buffer(
     spaced = (
         in_product and scope == "local" and len(value.shape) in (2, 3) and value not in lowered.contiguous
     )
-    place = (first.phase, first.stage, sweep, row_axis, start, end)
-    return Buffer(scope, time, *place, tuple(order), spaced, is_read=len(uses) > 1)
+    return Buffer(
+        scope,
+        time,
+        first.phase,
+        first.stage,
+        sweep,
+        row_axis,
+        start,
+        end,
+        tuple(order),
+        spaced,
+        len(uses) > 1,
+    )
 
 
 def _taps(schedule: Scheduler) -> dict[Value, tuple[int, ...]]:
